@@ -1,0 +1,17 @@
+from collections.abc import Iterator
+
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+import fedbench
+
+
+@fedbench.algorithm("fedbn", version=1, citation="Li et al., 2021, arXiv:2102.07623")
+class FedBN(fedbench.Algorithm):
+    """FedAvg where every BatchNorm layer stays with its client."""
+
+    def local_tensors(self, model: nn.Module) -> Iterator[str]:
+        # By type: ResNet's `downsample.1` is a BatchNorm with no "bn" in its name.
+        for name, module in model.named_modules():
+            if isinstance(module, _BatchNorm):
+                yield from module.state_dict(prefix=f"{name}.")

@@ -1,0 +1,26 @@
+from typing import Annotated
+
+import torch
+from pydantic import Field
+
+import fedbench
+
+
+@fedbench.algorithm("fedprox", version=1, citation="Li et al., 2020, arXiv:1812.06127")
+class FedProx(fedbench.Algorithm):
+    """FedAvg with a penalty of mu/2 times the squared distance from the global weights.
+
+    With `squared: false` the penalty is mu/2 times the sum of each tensor's plain distance,
+    as in the FedConv authors' code. A mu for one form does not carry over to the other.
+    """
+
+    mu: Annotated[float, Field(ge=0)] = 0.01
+    squared: bool = True
+
+    def adjust_gradient(self, visit: fedbench.Visit) -> None:
+        drift = visit.weights - visit.received
+        if not self.squared:
+            for tensor in visit.split(drift):
+                distance = tensor.square().sum().sqrt()
+                tensor.div_(torch.where(distance > 0, 2 * distance, 1.0))
+        visit.gradient.add_(drift, alpha=self.mu)

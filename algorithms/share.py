@@ -1,0 +1,23 @@
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+import fedbench
+
+
+@fedbench.algorithm(
+    "share", aliases=["fedavg-share"], version=1, citation="Zhao et al., 2018, arXiv:1806.00582"
+)
+class Share(fedbench.Algorithm):
+    """FedAvg where each client also trains on a pool of a fraction of every client's images."""
+
+    fraction: Annotated[float, Field(ge=0, le=1)] = 0.05
+
+    def arrange(
+        self, clients: list[NDArray[np.int64]], rng: np.random.Generator
+    ) -> list[NDArray[np.int64]]:
+        gifts = [rng.permutation(own)[: round(self.fraction * len(own))] for own in clients]
+        pool = np.concatenate(gifts)
+        return [np.union1d(own, pool) for own in clients]

@@ -1,0 +1,26 @@
+from typing import Annotated
+
+from pydantic import Field
+
+import fedbench
+
+
+@fedbench.algorithm(
+    "yogi", aliases=["fedyogi"], version=1, citation="Reddi et al., 2021, arXiv:2003.00295"
+)
+class Yogi(fedbench.Algorithm):
+    """The Yogi optimiser on the server, with no bias correction. Buffers are only averaged."""
+
+    server_lr: Annotated[float, Field(gt=0)] = 0.01
+    beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    tau: Annotated[float, Field(gt=0)] = 4e-3
+
+    def extras(self) -> dict[str, fedbench.Extra]:
+        return {"m": fedbench.Extra("server"), "v": fedbench.Extra("server", self.tau**2)}
+
+    def update_server(self, server: fedbench.Server) -> None:
+        m, v, squared = server.extras["m"], server.extras["v"], server.update.square()
+        m.lerp_(server.update, 1 - self.beta1)
+        v.sub_((1 - self.beta2) * squared * (v - squared).sign())
+        server.weights.addcdiv_(m, v.sqrt() + self.tau, value=self.server_lr)

@@ -1,0 +1,20 @@
+import numpy as np
+
+import fedbench
+
+
+@fedbench.dataset(
+    "digits", version=1, citation="Alpaydin and Kaynak, 1998, UCI Machine Learning Repository"
+)
+def digits() -> fedbench.Dataset:
+    """scikit-learn's 1,797 handwritten digits of 8x8 pixels. Needs no download."""
+    from sklearn.datasets import load_digits
+
+    source = load_digits()
+    images = np.rint(source.images * (255 / 16)).astype(np.uint8)
+    labels = source.target
+    # There is no official test split, so every fifth image of each class is one, for all seeds.
+    is_test = np.zeros(len(labels), bool)
+    for digit in range(10):
+        is_test[np.flatnonzero(labels == digit)[4::5]] = True
+    return fedbench.Dataset(images[~is_test], labels[~is_test], images[is_test], labels[is_test])

@@ -1,0 +1,54 @@
+"""Which architecture, with which federated algorithm? This module is the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fedbench.errors import InputError
+
+if TYPE_CHECKING:
+    from fedbench.data.arrays import Dataset
+    from fedbench.engine.hooks import Algorithm, Batch, Extra, Server, Visit
+    from fedbench.models.blueprint import create_model
+    from fedbench.registry.plugins import algorithm, architecture, dataset
+    from fedbench.report.results import Results, load
+    from fedbench.runner.sweeping import sweep
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Algorithm",
+    "Batch",
+    "Dataset",
+    "Extra",
+    "InputError",
+    "Results",
+    "Server",
+    "Visit",
+    "algorithm",
+    "architecture",
+    "create_model",
+    "dataset",
+    "load",
+    "sweep",
+]
+
+# Imported on first use, so that `--help` and the reports start without torch.
+_HOMES = {
+    "data.arrays": ("Dataset",),
+    "engine.hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit"),
+    "models.blueprint": ("create_model",),
+    "registry.plugins": ("algorithm", "architecture", "dataset"),
+    "report.results": ("Results", "load"),
+    "runner.sweeping": ("sweep",),
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"fedbench.{module}"), name)
+        raise AttributeError(f"module 'fedbench' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

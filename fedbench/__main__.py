@@ -1,0 +1,3 @@
+from fedbench.cli import app
+
+app(prog_name="fedbench")

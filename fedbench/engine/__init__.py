@@ -1,0 +1,1 @@
+"""Federated training of one run, round by round."""

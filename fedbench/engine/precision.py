@@ -1,0 +1,54 @@
+"""Mixed precision, and the loss scale that keeps fp16 gradients in range."""
+
+from contextlib import nullcontext
+from typing import Self
+
+import torch
+from torch import Tensor
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+# Lower than torch's 2**16: a small client cannot spare its few steps to find the scale.
+INITIAL_SCALE = 2.0**12
+CLEAN_STEPS_TO_GROW = 2000
+
+
+def forward(module: torch.nn.Module, images: Tensor, precision: str) -> Tensor:
+    """float32 logits, whatever the precision that they were computed in."""
+    dtype = _DTYPES.get(precision)
+    with torch.autocast(images.device.type, dtype) if dtype else nullcontext():
+        logits: Tensor = module(images)
+    return logits.float()
+
+
+class LossScale:
+    """Halves when a gradient overflows, and that step is skipped.
+
+    Unlike torch's GradScaler it allows several backward passes in a step, and it belongs to
+    the run: a visit starts from the round's scale, and the next round from the cohort's lowest.
+    """
+
+    def __init__(self, scale: Tensor, clean_steps: Tensor) -> None:
+        self.scale, self.clean_steps = scale, clean_steps
+
+    @classmethod
+    def initial(cls, device: torch.device) -> Self:
+        return cls(torch.tensor(INITIAL_SCALE, device=device), torch.zeros((), device=device))
+
+    def copy(self) -> "LossScale":
+        return LossScale(self.scale, self.clean_steps)
+
+    def observe(self, gradient: Tensor) -> Tensor:
+        """1 if the step must be skipped, else 0."""
+        overflowed = ~gradient.isfinite().all()
+        grows = ~overflowed & (self.clean_steps + 1 >= CLEAN_STEPS_TO_GROW)
+        self.scale = self.scale * torch.where(overflowed, 0.5, torch.where(grows, 2.0, 1.0))
+        self.clean_steps = torch.where(overflowed | grows, 0.0, self.clean_steps + 1)
+        return overflowed.float()
+
+    @staticmethod
+    def lowest(scales: list["LossScale"]) -> "LossScale":
+        return LossScale(
+            torch.stack([each.scale for each in scales]).min(),
+            torch.stack([each.clean_steps for each in scales]).min(),
+        )

@@ -1,0 +1,1 @@
+"""Building a registered architecture, from scratch or from pretrained weights."""

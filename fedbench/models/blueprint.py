@@ -1,0 +1,76 @@
+"""All that it takes to build the same model again, here or in a worker."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import nn
+
+from fedbench.errors import InputError, at, blame
+from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file, from_hub
+from fedbench.registry.catalog import Catalog
+from fedbench.registry.entry import Entry
+from fedbench.spec.choices import expand
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    entry: Entry
+    options: dict[str, Any]
+    num_classes: int
+    image_size: int | None  # None leaves it to the architecture
+    image_shape: tuple[int, int] | None = None  # of the dataset, where there is one
+
+    def build(self) -> nn.Module:
+        """The model with random weights, drawn from torch's global generator."""
+        supplied = {"num_classes": self.num_classes}
+        if size := self._size_argument():
+            supplied["image_size"] = size
+        model = self.entry.call(self.options, **supplied)
+        if not isinstance(model, nn.Module):
+            raise InputError(
+                f"{self.entry.name} should return a torch.nn.Module, not {type(model).__name__}"
+            )
+        model.float()
+        shape = self.input_shape(model)
+        if shape and any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
+            with blame(self.entry.file, "sizing the lazy layers"), torch.no_grad():
+                model.eval()(torch.zeros(2, 3, *shape))
+        return model.train()
+
+    def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
+        """Height and width: as asked for, or else the model's own, or else the dataset's."""
+        size = self._size_argument() or getattr(model, "image_size", None)
+        return (size, size) if isinstance(size, int) else self.image_shape
+
+    def head(self, model: nn.Module) -> Head:
+        return find_head(model, replace(self, num_classes=self.num_classes + 1).build())
+
+    def pretrained(self, model: nn.Module, source: bool | Path) -> Pretrained:
+        with at("pretrained"):
+            weights = from_file(source) if isinstance(source, Path) else from_hub(model)
+            return fit(weights, model, self.head(model))
+
+    def _size_argument(self) -> int | None:
+        size = self.image_size or self.entry.default_of("image_size")
+        if size is not ...:
+            return cast(int | None, size)
+        if not self.image_shape or len(set(self.image_shape)) > 1:
+            raise InputError(f"{self.entry.name} needs the side of square images; set image_size")
+        return self.image_shape[0]
+
+
+def create_model(
+    name: str, num_classes: int, *, image_size: int | None = None, **options: Any
+) -> nn.Module:
+    """A registered architecture, with the options that a spec would give it."""
+    if "grid" in options:
+        raise InputError("belongs in a spec; call create_model once for each value", "grid")
+    (choice,) = expand("architecture", {"name": name, **options}, (), Catalog(), Path.cwd())
+    blueprint = Blueprint(choice.entry, choice.options, num_classes, image_size)
+    model = blueprint.build()
+    if choice.pretrained:
+        weights = blueprint.pretrained(model, choice.pretrained)
+        model.load_state_dict(weights.tensors, strict=False)
+    return model

@@ -1,0 +1,135 @@
+"""Reading pretrained weights, and fitting them to a model exactly or not at all."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from fedbench.errors import InputError
+from fedbench.hashing import arrays_digest, digest
+
+# For each tensor of the classifier, the dimensions that grow with the number of classes.
+Head = dict[str, set[int]]
+
+# Training scripts save their arguments and NumPy scalars beside the weights. None runs code.
+_NUMPY_SCALAR = np.float64().__reduce__()[0]
+_HARMLESS: list[Any] = [
+    argparse.Namespace,
+    _NUMPY_SCALAR,
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
+    np.dtype,
+    *(type(np.dtype(name)) for name in ("float32", "float64", "int64")),
+]
+_WRAPPERS = ("model", "model_ema", "state_dict", "model_state_dict")
+
+
+@dataclass(frozen=True, eq=False)
+class Pretrained:
+    tag: str
+    tensors: dict[str, Tensor]
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        names = sorted(self.tensors)
+        content = arrays_digest(self.tensors[name].double().numpy() for name in names)
+        return digest([names, content])
+
+
+def from_hub(model: nn.Module) -> Pretrained:
+    """The weights that a timm model names in its `pretrained_cfg`."""
+    import timm
+
+    config = getattr(model, "pretrained_cfg", {})
+    if not (config.get("hf_hub_id") or config.get("url")):
+        raise InputError(
+            "no weights are published on the hub for this architecture at this size; "
+            "give the path of a weights file, or remove the key to train from scratch"
+        )
+    name = ".".join(filter(None, (config["architecture"], config.get("tag"))))
+    try:
+        source = timm.create_model(name, pretrained=True)
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise InputError(
+            f"could not get {name} from the Hugging Face hub ({type(error).__name__}); check the "
+            "connection, or download its model.safetensors and give that file's path"
+        ) from error
+    tag = config.get("tag") or name
+    return Pretrained(tag, source.state_dict(), list(config["mean"]), list(config["std"]))
+
+
+def from_file(file: Path) -> Pretrained:
+    try:
+        if file.suffix.lower() == ".safetensors":
+            content: Any = safetensors.torch.load_file(file)
+        else:
+            with torch.serialization.safe_globals(_HARMLESS):
+                content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(
+            f"{file} is not a whole file of plain weights ({type(error).__name__}); give a "
+            ".safetensors file, or a state dict saved with torch.save"
+        ) from error
+    if isinstance(content, Mapping):
+        wrapped = (content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping))
+        content = next(wrapped, content)
+    if not isinstance(content, Mapping) or not all(map(torch.is_tensor, content.values())):
+        raise InputError(f"{file} holds no state dict, bare or under {', '.join(_WRAPPERS)}")
+    tensors = {name: tensor.detach() for name, tensor in content.items()}
+    if all(name.startswith("module.") for name in tensors):  # saved from DataParallel
+        tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
+    return Pretrained(file.name, tensors)
+
+
+def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
+    """The weights that `model` should load: all of its tensors, or all but its head."""
+    wanted = model.state_dict()
+    # Older files hold buffers that today's model derives itself, such as Swin's masks.
+    derived = {name for name, _ in model.named_buffers(remove_duplicate=False)} - set(wanted)
+    given = {name: tensor for name, tensor in weights.tensors.items() if name not in derived}
+    headless = head.keys().isdisjoint(given)
+    other_classes = all(
+        name in given and _differing_dims(given[name], wanted[name]) == class_dims
+        for name, class_dims in head.items()
+    )
+    kept = [name for name in wanted if name not in head or not (headless or other_classes)]
+    problems = [
+        *(f"{name} is missing" for name in kept if name not in given),
+        *(f"{name} is not in the model" for name in given if name not in wanted),
+        *(
+            f"{name} has shape {tuple(given[name].shape)}, not {tuple(wanted[name].shape)}"
+            for name in kept
+            if name in given and given[name].shape != wanted[name].shape
+        ),
+    ]
+    if problems:
+        more = f", and {len(problems) - 3} more" if len(problems) > 3 else ""
+        raise InputError(
+            f"{weights.tag} does not fit this model: {', '.join(problems[:3])}{more}; "
+            "use the architecture, options and image_size that the weights were trained with"
+        )
+    return Pretrained(weights.tag, {name: given[name] for name in kept}, weights.mean, weights.std)
+
+
+def find_head(model: nn.Module, with_more_classes: nn.Module) -> Head:
+    """The classifier, found without names: it is what changes shape with the classes."""
+    other = with_more_classes.state_dict()
+    differences = {
+        name: _differing_dims(tensor, other.get(name, tensor))
+        for name, tensor in model.state_dict().items()
+    }
+    return {name: dims for name, dims in differences.items() if dims}
+
+
+def _differing_dims(first: Tensor, second: Tensor) -> set[int]:
+    if first.ndim != second.ndim:
+        return {-1}
+    return {dim for dim in range(first.ndim) if first.shape[dim] != second.shape[dim]}

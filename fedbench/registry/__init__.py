@@ -1,0 +1,1 @@
+"""Architectures, algorithms and datasets by name, and the files that define them."""

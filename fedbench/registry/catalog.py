@@ -1,0 +1,68 @@
+"""Looking entries up by name, among the built-ins, the program's own and a spec's plug-ins."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fedbench.data.partitions import PARTITIONS
+from fedbench.errors import InputError, at, unknown
+from fedbench.registry.entry import Entry, Kind, find_path
+from fedbench.registry.plugins import BUILTIN, load_file, program_entries
+
+# Keys that a spec reads itself, so that no option may have their name.
+RESERVED = ("name", "label", "grid", "partition")
+
+
+class Catalog:
+    def __init__(self, plugins: Sequence[Path] = (), folder: Path = Path()) -> None:
+        self._plugin_entries: list[Entry] = []
+        self._by_kind: dict[Kind, dict[str, Entry]] = {}
+        for index, plugin in enumerate(plugins):
+            with at("plugins", index):
+                entries = load_file(find_path(plugin, folder))
+                if not entries:
+                    raise InputError(
+                        f"{plugin} defines no entry; mark one with @fedbench.architecture, "
+                        "@fedbench.algorithm or @fedbench.dataset"
+                    )
+                self._plugin_entries += entries
+
+    def find(self, kind: Kind, name: str) -> Entry:
+        entry = self.names(kind).get(name.casefold())
+        if entry is None:
+            raise InputError(unknown(kind, name, self.names(kind)))
+        return entry
+
+    def entries(self, kind: Kind) -> list[Entry]:
+        return list(dict.fromkeys(self.names(kind).values()))
+
+    def names(self, kind: Kind) -> dict[str, Entry]:
+        """Entries by case-folded name and alias. Built-ins of a kind load when first asked for."""
+        if kind not in self._by_kind:
+            own = [entry for entry in program_entries.values() if entry.kind == kind]
+            plugged = [entry for entry in self._plugin_entries if entry.kind == kind]
+            builtins = _builtins(kind)
+            # A spec's plug-in comes before what the program happens to have imported.
+            self._by_kind[kind] = _index(builtins + own) | _index(builtins + plugged)
+        return self._by_kind[kind]
+
+
+def _builtins(kind: Kind) -> list[Entry]:
+    if kind == "partition":
+        return [Entry(kind, name, function, "1") for name, function in PARTITIONS.items()]
+    files = sorted((BUILTIN / f"{kind}s").glob("[!._]*.py"))
+    return [entry for file in files for entry in load_file(file) if entry.kind == kind]
+
+
+def _index(entries: Iterable[Entry]) -> dict[str, Entry]:
+    index: dict[str, Entry] = {}
+    for entry in entries:
+        place = f"the {entry.kind} {entry.name!r} in {entry.file or 'this program'}"
+        for name in (entry.name, *entry.aliases):
+            if (holder := index.setdefault(name.casefold(), entry)) is not entry:
+                raise InputError(
+                    f"{place} takes the name {name!r}, which "
+                    f"{holder.file or 'this program'} already uses; rename it"
+                )
+        for option in set(RESERVED) & set(entry.defaults):
+            raise InputError(f"{place} has an option {option!r}, which is a spec key; rename it")
+    return index

@@ -1,0 +1,114 @@
+"""A named function or class, whose keyword arguments are its options."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+from pydantic_core import to_jsonable_python
+
+from fedbench.errors import InputError, blame
+from fedbench.validation import Checked
+
+Kind = Literal["architecture", "algorithm", "dataset", "partition"]
+
+# Arguments that fedbench fills in, and which are therefore not options.
+SUPPLIED: dict[Kind, tuple[str, ...]] = {
+    "architecture": ("num_classes", "image_size"),
+    "algorithm": (),
+    "dataset": (),
+    "partition": ("data", "rng"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    name: str
+    factory: Callable[..., Any]
+    version: str
+    aliases: tuple[str, ...] = ()
+    citation: str = ""
+    file: Path | None = None
+    loaded_by_path: bool = False
+
+    @property
+    def summary(self) -> str:
+        return (self.factory.__doc__ or "").strip().partition("\n")[0]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Every option's default, which is `...` where it has none."""
+        return {name: default for name, (_, default) in _options(self).items()}
+
+    def takes(self, argument: str) -> bool:
+        return argument in inspect.signature(self.factory).parameters
+
+    def default_of(self, argument: str) -> Any:
+        """`...` for an argument that must be given, and None for one that it does not take."""
+        parameter = inspect.signature(self.factory).parameters.get(argument)
+        return _default(parameter) if parameter else None
+
+    def check(self, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        """Every option, checked or defaulted, with paths taken from `folder`."""
+        checked = _options_model(self).check(given)
+        options = dict(zip(self.defaults, dict(checked).values(), strict=True))
+        for name, value in options.items():
+            if isinstance(value, Path):
+                options[name] = find_path(value, folder, name)
+        return options
+
+    def call(self, options: Mapping[str, Any], **supplied: Any) -> Any:
+        wanted = {name: value for name, value in supplied.items() if self.takes(name)}
+        with blame(self.file, f"building the {self.kind} {self.name!r}"):
+            return self.factory(**wanted, **options)
+
+
+def find_path(path: Path, folder: Path, *key: str | int) -> Path:
+    found = (folder / path.expanduser()).resolve()
+    if not found.exists():
+        raise InputError(f"{found} does not exist (relative paths start at {folder})", *key)
+    return found
+
+
+def plain(value: Any) -> Any:
+    """An option's value as JSON holds it. A default may be anything, such as a class."""
+    if isinstance(value, set | frozenset):
+        value = sorted(value)
+    return to_jsonable_python(
+        value,
+        inf_nan_mode="strings",
+        fallback=lambda other: getattr(other, "__qualname__", type(other).__qualname__),
+    )
+
+
+def _default(parameter: inspect.Parameter) -> Any:
+    return ... if parameter.default is parameter.empty else parameter.default
+
+
+@cache
+def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
+    with blame(entry.file, f"reading the options of {entry.name!r}"):
+        parameters = inspect.signature(entry.factory, eval_str=True).parameters
+    return {
+        name: (
+            Any if parameter.annotation is parameter.empty else parameter.annotation,
+            _default(parameter),
+        )
+        for name, parameter in parameters.items()
+        if name not in SUPPLIED[entry.kind]
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+@cache
+def _options_model(entry: Entry) -> type[Checked]:
+    # Aliased, so that an option may be called `copy` or `check` without hiding a method.
+    fields: dict[str, Any] = {
+        f"option_{name}": (annotation, pydantic.Field(default, alias=name))
+        for name, (annotation, default) in _options(entry).items()
+    }
+    return pydantic.create_model(entry.name, __base__=Checked, **fields)

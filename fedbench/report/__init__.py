@@ -1,0 +1,1 @@
+"""Results and leaderboards. Reads only the store, and starts without torch."""

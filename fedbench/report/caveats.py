@@ -1,0 +1,72 @@
+"""What a reader must know before comparing the cells of one table."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from fedbench.report.cells import Cell
+
+MOST_NAMED = 4
+
+
+def caveats(cells: Sequence[Cell]) -> Iterator[str]:
+    yield from dict.fromkeys(cell.listing.note.strip() for cell in cells if cell.listing.note)
+    seeds = [sorted(run.listing.settings["seed"] for run in cell.runs) for cell in cells]
+    if all(len(each) == 1 for each in seeds):
+        yield "One seed an entry: any difference here may be noise."
+    yield from _differences("seeds", cells, seeds)
+    yield from _unequal("train", cells, lambda settings: settings["train"])
+    for kind in ("architecture", "algorithm"):
+        by_label: dict[str, list[Cell]] = defaultdict(list)
+        for cell in cells:
+            by_label[getattr(cell.listing.labels, kind)].append(cell)
+        for label, namesakes in by_label.items():
+            yield from _unequal(label, namesakes, partial(_entry_settings, kind))
+    if (gap := max(cell.listing.settings["train"]["eval_every"] for cell in cells)) > 1:
+        yield f"Accuracy was measured every {gap} rounds, so a target may have been reached sooner."
+    for cell in cells:
+        if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
+            yield (
+                f"{_name(cell)} is the mean over the clients' own models, which range from "
+                f"{lowest:.2%} to {highest:.2%}."
+            )
+
+
+def _entry_settings(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+    entry = dict(settings[kind])
+    return dict(entry.pop("options")) | entry
+
+
+def _unequal(
+    subject: str, cells: Sequence[Cell], select: Callable[[dict[str, Any]], dict[str, Any]]
+) -> Iterator[str]:
+    selected = [select(cell.listing.settings) for cell in cells]
+    for key in dict.fromkeys(key for each in selected for key in each):
+        yield from _differences(f"{subject} {key}", cells, [each.get(key) for each in selected])
+
+
+def _differences(subject: str, cells: Sequence[Cell], values: Sequence[Any]) -> Iterator[str]:
+    holders: dict[str, list[Cell]] = defaultdict(list)
+    for cell, value in zip(cells, values, strict=True):
+        holders[value if isinstance(value, str) else json.dumps(value)].append(cell)
+    if len(holders) > 1:
+        usual, *others = sorted(holders, key=lambda value: -len(holders[value]))
+        exceptions = "; ".join(f"{value} for {_names(holders[value], cells)}" for value in others)
+        yield f"Unequal {subject}: {exceptions}; {usual} otherwise."
+
+
+def _names(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
+    """By whole rows or columns where that is exact, and otherwise cell by cell."""
+    names = list(map(_name, some))
+    for kind in ("algorithm", "architecture"):
+        labels = dict.fromkeys(getattr(cell.listing.labels, kind) for cell in some)
+        if sum(getattr(cell.listing.labels, kind) in labels for cell in cells) == len(some):
+            names = list(labels)
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def _name(cell: Cell) -> str:
+    return f"{cell.listing.labels.architecture} + {cell.listing.labels.algorithm}"

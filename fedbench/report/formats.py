@@ -1,0 +1,152 @@
+"""A report as Markdown, CSV, JSON or LaTeX. In each, a user's label stays text."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from fedbench.report.boards import Board, Report, build_report
+from fedbench.store.folders import StudyFolder
+from fedbench.store.records import write_atomically
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "∞": r"$\infty$",
+    }
+)
+
+
+def markdown(report: Report) -> str:
+    blocks = [f"# {_markdown_text(report.name)}"]
+    for section in report.sections:
+        blocks.append(f"## {_markdown_text(section.title)}")
+        for board in section.boards:
+            header, *rows = _texts(board, _markdown_text, "**{}**".format)
+            rule = ["---", *["---:"] * (len(header) - 1)]
+            table = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+            blocks += [f"### {board.title}", table]
+        blocks.append("\n".join(f"- {_markdown_text(note)}" for note in section.notes))
+    blocks += map(_markdown_text, report.notes)
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def latex(report: Report) -> str:
+    """Tables for the booktabs package."""
+    tables = []
+    for section in report.sections:
+        for board in section.boards:
+            caption = " ".join([f"{board.title}.", f"{section.title}.", *section.notes])
+            header, *rows = (
+                " & ".join(row) + r" \\"
+                for row in _texts(board, _latex_text, r"\textbf{{{}}}".format)
+            )
+            lines = [
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{_latex_text(caption)}}}",
+                rf"\begin{{tabular}}{{l{'r' * (len(board.header) - 1)}}}",
+                *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+                r"\end{tabular}",
+                r"\end{table}",
+            ]
+            tables.append("\n".join(lines))
+    return "\n\n".join(tables) + "\n"
+
+
+def as_csv(report: Report) -> str:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    for position, record in enumerate(_records(report)):
+        if position == 0:
+            writer.writerow(record)
+        writer.writerow(map(_csv_value, record.values()))
+    return buffer.getvalue()
+
+
+def as_json(report: Report) -> str:
+    """Strict JSON has no infinity: a missed target is null, with `reached` beside it."""
+    entries = [
+        {
+            key: None if isinstance(value, float) and not math.isfinite(value) else value
+            for key, value in record.items()
+        }
+        for record in _records(report)
+    ]
+    notes = [note for section in report.sections for note in section.notes] + report.notes
+    content = {"name": report.name, "target": report.target, "entries": entries, "notes": notes}
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+FORMATS: dict[str, Callable[[Report], str]] = {
+    "markdown": markdown,
+    "csv": as_csv,
+    "json": as_json,
+    "latex": latex,
+}
+
+
+def write_leaderboards(folder: StudyFolder) -> None:
+    report = build_report(folder)
+    write_atomically(folder.path / "leaderboard.md", markdown(report).encode())
+    write_atomically(folder.path / "leaderboard.csv", as_csv(report).encode())
+
+
+def _records(report: Report) -> Iterator[dict[str, Any]]:
+    """A flat record for each cell, with all three figures unrounded."""
+    for section in report.sections:
+        for cell in section.cells:
+            yield {
+                **dict(cell.listing.labels),
+                "rounds": cell.listing.settings["train"]["rounds"],
+                "seeds": len(cell.runs),
+                **{name: cell.statuses[name] for name in ("done", "diverged", "failed", "running")},
+                "accuracy": cell.accuracy,
+                "accuracy_sd": cell.accuracy_sd,
+                "target": report.target,
+                "reached": cell.reached,
+                "rounds_to_target": cell.rounds_to_target,
+                "parameters": cell.listing.parameters,
+                "tms": cell.tms,
+                "bytes_up": cell.mean_of("bytes_up"),
+                "bytes_down": cell.mean_of("bytes_down"),
+                "settings_id": cell.listing.settings_id,
+            }
+
+
+def _texts(
+    board: Board, escape: Callable[[str], str], bold: Callable[[str], str]
+) -> Iterable[list[str]]:
+    yield list(map(escape, board.header))
+    for row in board.rows:
+        yield [bold(escape(text)) if is_best else escape(text) for text, is_best in row]
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+
+
+def _latex_text(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
+
+
+def _csv_value(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value  # or a spreadsheet would run it as a formula
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return "" if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,123 @@
+"""Stored runs as data frames and state dicts."""
+
+import copy
+import os
+import warnings
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fedbench.errors import InputError, unknown
+from fedbench.report.runs import StoredRun, read_runs
+from fedbench.store.folders import StudyFolder
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+CURVE_COLUMNS = (
+    "round",
+    "accuracy",
+    "loss",
+    "accuracy_min",
+    "accuracy_max",
+    "train_loss",
+    "bytes_up",
+    "bytes_down",
+)
+
+
+class Results:
+    """What `fedbench.sweep` and `fedbench.load` return. docs/python.md lists the columns."""
+
+    def __init__(
+        self, folder: StudyFolder, target: float | None = None, only: Collection[str] | None = None
+    ) -> None:
+        self._folder = folder
+        self.target = folder.target(target)
+        self._runs = {
+            run.listing.run_id: run
+            for run in read_runs(folder)
+            if only is None or run.listing.run_id in only
+        }
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row for each run."""
+        return pd.DataFrame([_row(run, self.target) for run in self._runs.values()])
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each run and evaluated round."""
+        columns: dict[str, list[Any]] = {name: [] for name in ("run_id", *CURVE_COLUMNS)}
+        for run_id, run in self._runs.items():
+            columns["run_id"] += [run_id] * len(run.state.curve.get("round", ()))
+            for name in CURVE_COLUMNS:
+                columns[name] += run.state.curve.get(name, ())
+        return pd.DataFrame(columns)
+
+    def settings(self, run_id: str) -> dict[str, Any]:
+        """Everything that decided the run's result, with all defaults filled in."""
+        return copy.deepcopy(self._run(run_id).listing.settings)
+
+    def weights(self, run_id: str, client: int | None = None) -> dict[str, "Tensor"]:
+        """The final global state dict, or one client's own.
+
+        Tensors that stay with the clients are never trained in the global one.
+        """
+        from safetensors.torch import load_file
+
+        run, folder = self._run(run_id), self._folder.run(run_id)
+        if run.state.status != "done":
+            raise InputError(f"run {run_id} has no final weights: it is {run.state.status}")
+        weights = load_file(folder.weights_file)
+        if client is None:
+            return weights
+        if not 0 <= client < (clients := len(run.listing.client_sizes)):
+            raise InputError(f"should be from 0 to {clients - 1}, not {client}", "client")
+        local = load_file(folder.local_weights_file) if folder.local_weights_file.exists() else {}
+        return {name: local.get(f"{client}/{name}", tensor) for name, tensor in weights.items()}
+
+    def _run(self, run_id: str) -> StoredRun:
+        if run_id not in self._runs:
+            raise InputError(unknown("run", run_id, self._runs))
+        return self._runs[run_id]
+
+
+def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Results:
+    """Every run in a sweep's folder. `target` replaces that of the latest sweep."""
+    results = Results(StudyFolder(Path(folder).expanduser()), target)
+    if superseded := sum(run.superseded for run in results._runs.values()):
+        warnings.warn(
+            f"{superseded} of the runs in {folder} have settings that a later sweep replaced; "
+            "leave out `runs.superseded` before you average",
+            stacklevel=2,
+        )
+    return results
+
+
+def _row(run: StoredRun, target: float) -> dict[str, Any]:
+    listing, state = run.listing, run.state
+    return {
+        "run_id": listing.run_id,
+        **{kind: listing.settings[kind]["name"] for kind, _ in listing.labels},
+        "seed": listing.settings["seed"],
+        "status": state.status,
+        "accuracy": run.accuracy,
+        "rounds_to_target": run.rounds_to_target(target),
+        "parameters": listing.parameters,
+        "tms": run.tms(target),
+        "bytes_up": state.bytes_up,
+        "bytes_down": state.bytes_down,
+        "accuracy_min": run.final("accuracy_min"),
+        "accuracy_max": run.final("accuracy_max"),
+        "rounds_done": state.rounds_done,
+        "seconds": state.seconds,
+        "ks": listing.ks,
+        **{f"{kind}_label": label for kind, label in listing.labels},
+        "settings_id": listing.settings_id,
+        "superseded": run.superseded,
+        "error": state.error,
+    }

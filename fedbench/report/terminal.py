@@ -1,0 +1,58 @@
+"""Tables for a terminal, or as plain text for a log."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from fedbench.report.boards import Report
+
+UNWRAPPED_WIDTH = 1000
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    """Prints text as it is: a label in square brackets is no markup."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = UNWRAPPED_WIDTH
+    return console
+
+
+def print_table(
+    console: Console,
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str | Text]],
+    *,
+    numeric: bool = False,
+) -> None:
+    # Folded, never cut: a number that has lost its end still looks right.
+    columns = [
+        Column(Text(name), overflow="fold", justify="right" if numeric and index else "left")
+        for index, name in enumerate(header)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console.print()
+    console.print(title, style="bold")
+    console.print(table)
+
+
+def print_report(console: Console, report: Report) -> None:
+    for section in report.sections:
+        console.print()
+        console.print(section.title, style="bold underline")
+        for board in section.boards:
+            rows = (
+                [Text(text, style="bold green" if is_best else "") for text, is_best in row]
+                for row in board.rows
+            )
+            print_table(console, board.title, board.header, rows, numeric=True)
+        console.print()
+        for note in section.notes:
+            console.print(note)
+    for note in report.notes:
+        console.print(note)

@@ -1,0 +1,142 @@
+"""One run from wherever its folder left off to its end, committing each round."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+import torch
+from filelock import Timeout
+
+from fedbench.data.arrays import Indices
+from fedbench.engine.client import Trainer
+from fedbench.engine.federation import Diverged, Federation
+from fedbench.engine.feed import Feed
+from fedbench.engine.resident import ResidentModel
+from fedbench.hashing import stream_seed
+from fedbench.models.blueprint import Blueprint
+from fedbench.registry.entry import Entry
+from fedbench.runner import machine, staging
+from fedbench.runner.plan import PlannedRun
+from fedbench.spec.schema import Train
+from fedbench.store.checkpoint import Checkpoint
+from fedbench.store.folders import RunFolder
+from fedbench.store.records import State
+
+# Told the rounds done and the latest accuracy, at the start and after each round.
+OnRound = Callable[[int, float | None], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A planned run as a worker receives it: small, with its data and weights as paths."""
+
+    folder: RunFolder
+    data: Path
+    partition: list[Indices]
+    blueprint: Blueprint
+    weights: Path | None
+    algorithm: Entry
+    algorithm_options: dict[str, Any]
+    train: Train
+    seed: int
+    device: str
+
+    @classmethod
+    def stage(cls, run: PlannedRun, folder: RunFolder, stage: Path, device: str) -> Self:
+        return cls(
+            folder,
+            staging.stage_dataset(run.data, stage),
+            run.partition,
+            run.model.blueprint,
+            staging.stage_weights(run.model.weights, stage) if run.model.weights else None,
+            run.algorithm.entry,
+            run.algorithm.options,
+            run.train,
+            run.seed,
+            device,
+        )
+
+    def run(self, on_round: OnRound, *, wait: bool) -> bool:
+        """False if another sweep is training this run, and we are not to wait for it."""
+        try:
+            claim = self.folder.lock().acquire(blocking=wait)
+        except Timeout:
+            return False
+        device = torch.device(self.device)
+        with claim, machine.repeatable(device, self.train.threads):
+            if not (state := self.folder.state()).is_final:
+                try:
+                    self._train(state, device, on_round)
+                except Exception as error:
+                    summary = f"{type(error).__name__}: {error}"
+                    mark_failed(self.folder, summary, traceback.format_exc())
+        return True
+
+    def _train(self, state: State, device: torch.device, on_round: OnRound) -> None:
+        state.status, state.error = "running", None
+        if (environment := machine.environment(device)) not in state.environments:
+            state.environments.append(environment)
+        self.folder.commit(state)
+        self.folder.error_file.unlink(missing_ok=True)
+        on_round(state.rounds_done, state.latest_accuracy)
+
+        checkpoint = Checkpoint(self.folder, state.rounds_done)
+        federation = self._federation(device, checkpoint)
+        if state.rounds_done:
+            federation.restore(state.rounds_done, checkpoint.server_state())
+        try:
+            while state.rounds_done < self.train.rounds:
+                self._advance(federation, state)
+                checkpoint.commit(federation.server_state(), state)
+                on_round(state.rounds_done, state.latest_accuracy)
+        except Diverged as cause:
+            state.status, state.error = "diverged", f"{cause} in round {federation.round}"
+        else:
+            state.status = "done"
+            checkpoint.save_final_weights(
+                federation.global_state_dict(), federation.local_state_dicts()
+            )
+        checkpoint.finish(state)
+
+    def _advance(self, federation: Federation, state: State) -> None:
+        started = time.perf_counter()
+        train_loss = federation.run_round()
+        number = federation.round
+        if number % self.train.eval_every == 0 or number == self.train.rounds:
+            row = {
+                "round": number,
+                **asdict(federation.evaluate()),
+                "train_loss": train_loss,
+                "bytes_up": federation.traffic.up,
+                "bytes_down": federation.traffic.down,
+            }
+            for column, value in row.items():
+                state.curve.setdefault(column, []).append(value)
+        state.rounds_done = number
+        state.bytes_up, state.bytes_down = federation.traffic.up, federation.traffic.down
+        state.seconds += time.perf_counter() - started
+
+    def _federation(self, device: torch.device, checkpoint: Checkpoint) -> Federation:
+        torch.manual_seed(stream_seed(self.seed, "weights"))
+        module = self.blueprint.build()
+        if self.weights:  # already fitted: at most the head is missing
+            module.load_state_dict(safetensors.torch.load_file(self.weights), strict=False)
+        head = self.blueprint.head(module) if self.train.agc else {}
+        algorithm = self.algorithm.call(self.algorithm_options)
+        model = ResidentModel(module, device, algorithm.local_tensors(module))
+        data = staging.open_dataset(self.data, self.blueprint.num_classes)
+        feed = Feed(data, self.train, device)
+        trainer = Trainer(model, algorithm, self.train, feed, self.seed, head)
+        return Federation(trainer, self.partition, data.x_train[0].nbytes, checkpoint)
+
+
+def mark_failed(folder: RunFolder, summary: str, details: str) -> None:
+    """The caller holds the run's lock. Committed rounds stay, for the next try."""
+    if not (state := folder.state()).is_final:
+        state.status, state.error = "failed", summary.strip().partition("\n")[0]
+        folder.error_file.write_text(details, encoding="utf-8")
+        folder.commit(state)

@@ -1,0 +1,84 @@
+"""The device, the number of workers, and the record of what a run was computed with."""
+
+import importlib.metadata
+import json
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import torch
+
+import fedbench
+from fedbench.errors import InputError, unknown
+from fedbench.registry.plugins import BUILTIN
+
+DEVICES = ("auto", "cpu", "cuda")
+MOST_DEFAULT_WORKERS = 8  # each holds torch and a model, a gigabyte or more
+
+
+def choose_device(asked: str) -> str:
+    name = str(asked).casefold()
+    if name not in DEVICES:
+        raise InputError(unknown("device", asked, DEVICES), "device")
+    if name == "cpu":
+        return name
+    if torch.cuda.is_available():
+        return "cuda"
+    if name == "cuda":
+        raise InputError(
+            "cuda was asked for, but torch finds no GPU; check the driver, or choose cpu", "device"
+        )
+    return "cpu"
+
+
+def choose_workers(asked: int | None, device: str, threads: int) -> int:
+    if asked is not None:
+        return asked
+    if device == "cuda":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min((cores or 1) // threads, MOST_DEFAULT_WORKERS))
+
+
+@contextmanager
+def repeatable(device: torch.device, threads: int) -> Iterator[None]:
+    """Fix what changes a result's low bits, and give the caller its own settings back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with (
+            torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@cache
+def environment(device: torch.device) -> dict[str, str]:
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    return {
+        "fedbench": fedbench.__version__,
+        "commit": _commit(),
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in ("torch", "timm", "numpy")},
+        "system": platform.system(),
+        "device": device.type,
+        "hardware": hardware,
+    }
+
+
+def _commit() -> str:
+    """Of the checkout, or of the git URL that pip installed. A wheel does not know its own."""
+    with suppress(OSError, subprocess.CalledProcessError, ImportError, KeyError):
+        if (BUILTIN / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            done = subprocess.run(command, cwd=BUILTIN, capture_output=True, text=True, check=True)
+            return done.stdout.strip()
+        origin = importlib.metadata.distribution("fedbench").read_text("direct_url.json")
+        return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
+    return "unknown"

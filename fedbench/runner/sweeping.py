@@ -1,0 +1,115 @@
+"""A sweep from start to end: plan, train what is missing, write the leaderboards."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from rich.console import Console
+from rich.filesize import decimal
+
+from fedbench.errors import InputError
+from fedbench.report.formats import write_leaderboards
+from fedbench.report.results import Results
+from fedbench.report.terminal import make_console
+from fedbench.runner import machine, pool
+from fedbench.runner.job import Job
+from fedbench.runner.plan import PlannedRun, plan
+from fedbench.runner.progress import Progress
+from fedbench.runner.staging import staging_folder
+from fedbench.spec.source import DEFAULT_STUDY, SpecLike, SpecSource, read_spec
+from fedbench.store.folders import StudyFolder
+from fedbench.store.records import Study
+from fedbench.wording import count
+
+Folder = str | os.PathLike[str]
+
+
+def sweep(
+    spec: SpecLike = DEFAULT_STUDY,
+    out: Folder | None = None,
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+) -> Results:
+    """Train the runs of `spec` that `out` lacks, and return all of the spec's runs.
+
+    A wrong spec raises InputError before any training. A run that crashes raises nothing:
+    its status is "failed".
+    """
+    return Sweep(read_spec(spec), out, device, workers).run(make_console())
+
+
+class Sweep:
+    """Making one checks and plans everything, and writes nothing."""
+
+    def __init__(
+        self, source: SpecSource, out: Folder | None, device: str, workers: int | None
+    ) -> None:
+        if workers is not None and not (isinstance(workers, int) and workers >= 0):
+            raise InputError(f"should be a whole number, 0 or more, not {workers!r}", "workers")
+        self.source, self.device = source, machine.choose_device(device)
+        default = Path("runs", re.sub(r"[^\w-]+", "-", source.name)[:100])
+        self.folder = StudyFolder(Path(out or default).expanduser())
+        self.folder.check_format()
+        self.runs = plan(source)
+        self.states = [self.folder.run(run.listing.run_id).state() for run in self.runs]
+        self.missing = [
+            run for run, state in zip(self.runs, self.states, strict=True) if not state.is_final
+        ]
+        threads = max(run.train.threads for run in self.runs)
+        self.workers = min(machine.choose_workers(workers, self.device, threads), len(self.missing))
+
+    def summary(self) -> str:
+        total, missing = len(self.runs), len(self.missing)
+        text = f"{self.source.name}: {count(total, 'run')} in {self.folder.path}, "
+        if not missing:
+            return text + "all finished; nothing to train"
+        crew = f" with {count(self.workers, 'worker')}" if self.workers else ""
+        return text + f"{total - missing} finished, {missing} to train on {self.device}{crew}"
+
+    def run(self, console: Console) -> Results:
+        self._list_runs()
+        console.print(self.summary(), soft_wrap=True)
+        if self.missing:
+            self._train(console)
+        write_leaderboards(self.folder)
+        return Results(self.folder, only={run.listing.run_id for run in self.runs})
+
+    def _list_runs(self) -> None:
+        try:
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            self._check_disk()
+            self.folder.write_study(Study(name=self.source.name, target=self.source.spec.target))
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.folder.path} ({error.strerror}); choose another", "out"
+            ) from None
+        for run in self.runs:
+            self.folder.run(run.listing.run_id).write_listing(run.listing)
+
+    def _check_disk(self) -> None:
+        sizes = sorted(map(self._bytes_to_come, self.missing), reverse=True)
+        needed, free = sum(sizes[: self.workers or 1]), shutil.disk_usage(self.folder.path).free
+        if needed > free:
+            raise InputError(
+                f"clients' kept state would take {decimal(needed)} in {self.folder.path}, which "
+                f"has {decimal(free)} free; set train.optimizer_state to reset, or use fewer "
+                "workers or a larger disk"
+            )
+
+    def _bytes_to_come(self, run: PlannedRun) -> int:
+        written = self.folder.run(run.listing.run_id).checkpoint.glob("*")
+        return max(0, run.checkpoint_bytes - sum(file.stat().st_size for file in written))
+
+    def _train(self, console: Console) -> None:
+        folder = StudyFolder(self.folder.path.resolve())
+        with staging_folder(folder.path) as stage:
+            jobs = {
+                run.listing.run_id: Job.stage(
+                    run, folder.run(run.listing.run_id), stage, self.device
+                )
+                for run in self.missing
+            }
+            with Progress(console, folder, self.missing) as progress:
+                pool.train(jobs, self.workers, progress)

@@ -1,0 +1,1 @@
+"""From a spec file to checked choices of dataset, architecture, algorithm and recipe."""

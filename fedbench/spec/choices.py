@@ -1,0 +1,125 @@
+"""A spec's entries with their grids multiplied out, options checked and labels made."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from fedbench.errors import InputError, Key, at, unknown
+from fedbench.registry.catalog import Catalog
+from fedbench.registry.entry import Entry, Kind, find_path, plain
+from fedbench.validation import Checked, respell_keys
+
+
+class _Heading(Checked):
+    """The keys that any entry has."""
+
+    name: str
+    label: str | None = None
+    grid: dict[str, list[Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An entry with a value for each of its options."""
+
+    entry: Entry
+    options: dict[str, Any]
+    label: str
+    key: Key  # where the spec has it
+    spec_label: str | None = None
+    pretrained: bool | Path = False
+    partition: "Choice | None" = None
+
+    def with_options(self, given: Mapping[str, Any], folder: Path) -> "Choice":
+        options = respell_keys(given, _option_names(self.entry))
+        pretrained = _take_pretrained(self.entry, options, folder, self.pretrained)
+        defaults = self.entry.defaults
+        earlier = {name: value for name, value in self.options.items() if value != defaults[name]}
+        checked = self.entry.check(earlier | options, folder)
+        return replace(self, options=checked, pretrained=pretrained)
+
+
+def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> Iterator[Choice]:
+    """One choice for each combination in the entry's grid."""
+    with at(*key):
+        given = respell_keys(raw if isinstance(raw, Mapping) else {"name": raw}, _HEADING)
+        heading = _Heading.check({name: given.pop(name) for name in _HEADING if name in given})
+        entry = catalog.find(kind, heading.name)
+        names = _option_names(entry)
+        fixed = _known(given, names, entry, also=_HEADING)
+        with at("grid"):
+            grid = _known(heading.grid or {}, names, entry)
+            for name, values in grid.items():
+                if name in fixed:
+                    raise InputError("is also set outside the grid; keep one", name)
+                if not values:
+                    raise InputError("is empty; list the values to try", name)
+    for values in itertools.product(*grid.values()):
+        options = fixed | dict(zip(grid, values, strict=True))
+        partition = options.pop("partition", None)
+        with at(*key):
+            choice = Choice(entry, entry.defaults, "", key, heading.label)
+            choice = choice.with_options(options, folder)
+        shown = {
+            name: options[name] if isinstance(value, Path) else value
+            for name, value in choice.options.items()
+            if name in options and (name in grid or not heading.label)
+            if heading.label or value != entry.defaults[name]
+        }
+        choice = replace(choice, label=_label(heading.label or entry.name, shown))
+        if partition is None:
+            yield choice
+            continue
+        if isinstance(partition, list):
+            raise InputError("for several, write grid: {partition: [...]}", *key, "partition")
+        for part in expand("partition", partition, (*key, "partition"), catalog, folder):
+            yield replace(choice, partition=part)
+
+
+_HEADING = tuple(_Heading.model_fields)
+
+
+def _option_names(entry: Entry) -> list[str]:
+    extra = {"architecture": ["pretrained"], "dataset": ["partition"]}.get(entry.kind, [])
+    return [*entry.defaults, *extra]
+
+
+def _known(
+    given: Mapping[str, Any], names: list[str], entry: Entry, also: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    options = respell_keys(given, names)
+    for name in options:
+        if name == "image_size" and name not in names:
+            raise InputError("belongs under train; move it there, or to an override", name)
+        if name not in names:
+            raise InputError(unknown(f"{entry.name} option", name, [*names, *also]), str(name))
+    return options
+
+
+def _take_pretrained(
+    entry: Entry, options: dict[str, Any], folder: Path, otherwise: bool | Path
+) -> bool | Path:
+    if entry.kind != "architecture" or entry.takes("pretrained") or "pretrained" not in options:
+        return otherwise
+    given = options.pop("pretrained")
+    if isinstance(given, str | PurePath):
+        return find_path(Path(given), folder, "pretrained")
+    if not isinstance(given, bool | None):
+        raise InputError(f"should be true, false or a file's path, not {given!r}", "pretrained")
+    return bool(given)
+
+
+def _label(title: str, options: Mapping[str, Any]) -> str:
+    shown = ", ".join(f"{name}={show_value(value)}" for name, value in options.items())
+    return f"{title} ({shown})" if shown else title
+
+
+def show_value(value: Any) -> str:
+    """A value as a spec would write it. An absolute path shows only its last part."""
+    value = plain(value)
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    return PurePath(value).name if PurePath(value).is_absolute() else value

@@ -1,0 +1,83 @@
+"""Finding a spec (a file, a study's name or a dict) and applying `--set` to it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedbench.errors import InputError, at, unknown
+from fedbench.registry.plugins import BUILTIN
+from fedbench.spec.schema import Spec
+from fedbench.spec.yaml_text import parse_yaml
+from fedbench.validation import respell
+
+SpecLike = str | os.PathLike[str] | Mapping[str, Any]
+
+DEFAULT_STUDY = "demo"
+
+
+@dataclass(frozen=True)
+class SpecSource:
+    spec: Spec
+    name: str
+    folder: Path  # where its relative paths start
+    origin: str  # what errors call it
+
+
+def studies() -> dict[str, Path]:
+    return {file.parent.name: file for file in sorted(BUILTIN.glob("leaderboards/*/spec.yaml"))}
+
+
+def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
+    if isinstance(given, Mapping):
+        raw, name, folder, origin = given, "sweep", Path.cwd(), "spec"
+    else:
+        file = _find_file(Path(given).expanduser())
+        name, folder, origin = file.stem, file.resolve().parent, str(file)
+        with at(source=origin):
+            try:
+                raw = parse_yaml(file.read_bytes())
+            except OSError as error:
+                raise InputError(f"cannot be read: {error.strerror}") from None
+            if not isinstance(raw, Mapping):
+                raise InputError("is not a spec; it needs datasets, architectures and algorithms")
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        with at(source=f"--set {assignment}"):
+            if not equals:
+                raise InputError("should be KEY=VALUE, such as train.rounds=5")
+            path = key.strip().replace("[", ".").replace("]", "").split(".")
+            raw = _assign(raw, path, parse_yaml(text))
+    origin += " with --set" if assignments else ""
+    with at(source=origin):
+        # A heading with nothing under it, such as `overrides:`, reads as null.
+        spec = Spec.check({key: value for key, value in raw.items() if value is not None})
+    return SpecSource(spec, spec.name or name, folder, origin)
+
+
+def _find_file(given: Path) -> Path:
+    for file in (given, given / "spec.yaml", studies().get(str(given).casefold())):
+        if file and file.is_file():
+            return file
+    nearby = [*map(str, sorted(given.parent.glob("*.y*ml"))), *studies()]
+    raise InputError(unknown("spec file or study", str(given), nearby))
+
+
+def _assign(node: Any, path: Sequence[str], value: Any) -> Any:
+    """A copy of `node` with `value` at `path`. A copy, because YAML aliases share their nodes."""
+    if not path:
+        return value
+    step, rest = path[0], path[1:]
+    if isinstance(node, list):
+        if not step.isdecimal() or int(step) >= len(node):
+            raise InputError(f"{step!r} is not a position in the list; use 0 to {len(node) - 1}")
+        index = int(step)
+        return [*node[:index], _assign(node[index], rest, value), *node[index + 1 :]]
+    if isinstance(node, str):  # an entry given by its name alone
+        node = {"name": node}
+    if not isinstance(node, Mapping | None):
+        raise InputError(f"the value {node!r} has no key {step!r}")
+    mapping = dict(node or {})
+    step = respell(step, mapping)
+    return mapping | {step: _assign(mapping.get(step), rest, value)}

@@ -1,0 +1,1 @@
+"""The output folder: JSON and safetensors, changed only by atomic renames."""

@@ -1,0 +1,93 @@
+"""The JSON files of the store. docs/store.md describes them."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import BaseModel, Field
+
+from fedbench.errors import InputError
+
+FORMAT = 1
+
+Status = Literal["running", "done", "diverged", "failed"]
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        content = file.read_bytes()
+        try:
+            if (found := Record.model_validate_json(content).format) > FORMAT:
+                raise InputError(
+                    f"{file} has format {found}, and this fedbench reads up to {FORMAT}; upgrade it"
+                )
+            return cls.model_validate_json(content)
+        except pydantic.ValidationError as error:
+            raise InputError(
+                f"{file} is damaged ({error.errors()[0]['msg']}); restore it, or delete it and "
+                "sweep again"
+            ) from None
+
+    def write(self, file: Path) -> None:
+        write_atomically(file, self.model_dump_json().encode())
+
+
+def write_atomically(file: Path, content: bytes) -> None:
+    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
+    partial.write_bytes(content)
+    partial.replace(file)
+
+
+class Study(Record):
+    """fedbench.json: what the latest sweep into the folder was called and aimed at."""
+
+    name: str
+    target: float
+
+
+class Labels(BaseModel, frozen=True):
+    dataset: str
+    partition: str
+    architecture: str
+    algorithm: str
+
+
+class Listing(Record):
+    """run.json: what a run is. Each sweep that asks for the run writes it."""
+
+    run_id: str
+    settings_id: str  # shared by the runs that differ only in their seed
+    settings: dict[str, Any]  # all that run_id is the digest of
+    labels: Labels
+    note: str
+    listed_at: float
+    position: int  # in that sweep's spec
+    parameters: int
+    client_sizes: list[int]
+    ks: float
+
+
+class State(Record):
+    """state.json: how far a run has come. Replacing it is what commits a round."""
+
+    status: Status = "running"
+    rounds_done: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: float = 0.0
+    curve: dict[str, list[int | float]] = Field(default_factory=dict)  # columns
+    environments: list[dict[str, str]] = Field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """Divergence is a result. A crash is not, and is tried again."""
+        return self.status in ("done", "diverged")
+
+    @property
+    def latest_accuracy(self) -> float | None:
+        return self.curve["accuracy"][-1] if self.curve else None
