@@ -10,6 +10,7 @@ import torch
 from pydantic import AfterValidator, Field
 from timm.layers import DropPath, LayerNorm2d
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 import fedbench
 
@@ -39,6 +40,23 @@ SHAPES: dict[str, dict[BlockKind, Shape]] = {
         "invertup": Shape(32, (1, 1, 1)),
     },
 }
+
+
+class SampleLayerNorm2d(nn.LayerNorm):
+    """LayerNorm over channels with the sample variance, which divides by one less.
+
+    The authors' layer computes this on channels-last maps, so everywhere between their first
+    normalisation and their head. Their checkpoints and logits depend on it.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, eps=1e-6)
+
+    def forward(self, input: Tensor) -> Tensor:
+        ratio = 1 - 1 / input.shape[1]
+        weight, eps = self.weight * ratio**0.5, self.eps * ratio
+        out = F.layer_norm(input.permute(0, 2, 3, 1), weight.shape, weight, self.bias, eps)
+        return out.permute(0, 3, 1, 2)
 
 
 class Block(nn.Module):
@@ -80,7 +98,8 @@ class Block(nn.Module):
         self.downsample: nn.Module = nn.Identity()
         if stride != 1 or channels != self.out_channels:
             self.downsample = nn.Sequential(
-                nn.Conv2d(channels, self.out_channels, 1, stride), LayerNorm2d(self.out_channels)
+                nn.Conv2d(channels, self.out_channels, 1, stride),
+                SampleLayerNorm2d(self.out_channels),
             )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -110,7 +129,7 @@ class FedConv(nn.Sequential):
             nn.Conv2d(3, half, 3, stem_stride // 2, 1),
             LayerNorm2d(half),
             nn.Conv2d(half, channels, 3, 2, 1),
-            LayerNorm2d(channels),
+            SampleLayerNorm2d(channels),
             nn.Conv2d(channels, channels, 1),
         )
         rates = iter(torch.linspace(0, drop_path, sum(shape.depths), device="cpu").tolist())

@@ -170,9 +170,9 @@ class _Planner:
         ):
             if (twin := self._cells.setdefault(mark, cell)) is not cell:
                 pairs = [(getattr(cell, kind), getattr(twin, kind)) for kind in KINDS]
-                own, other = next((pair for pair in pairs if pair[0].key != pair[1].key), pairs[0])
+                own, other = next(pair for pair in pairs if pair[0].place != pair[1].place)
                 if own.key == other.key:
-                    raise InputError("a grid holds the same value twice; remove one")
+                    raise InputError("holds the same value twice; remove one", *own.key, "grid")
                 raise InputError(problem.format(format_key(other.key)), *own.key)
 
 

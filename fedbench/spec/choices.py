@@ -29,9 +29,14 @@ class Choice:
     options: dict[str, Any]
     label: str
     key: Key  # where the spec has it
+    grid_position: int
     spec_label: str | None = None
     pretrained: bool | Path = False
     partition: "Choice | None" = None
+
+    @property
+    def place(self) -> tuple[Key, int]:
+        return self.key, self.grid_position
 
     def with_options(self, given: Mapping[str, Any], folder: Path) -> "Choice":
         options = respell_keys(given, _option_names(self.entry))
@@ -57,11 +62,11 @@ def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> It
                     raise InputError("is also set outside the grid; keep one", name)
                 if not values:
                     raise InputError("is empty; list the values to try", name)
-    for values in itertools.product(*grid.values()):
+    for position, values in enumerate(itertools.product(*grid.values())):
         options = fixed | dict(zip(grid, values, strict=True))
         partition = options.pop("partition", None)
         with at(*key):
-            choice = Choice(entry, entry.defaults, "", key, heading.label)
+            choice = Choice(entry, entry.defaults, "", key, position, heading.label)
             choice = choice.with_options(options, folder)
         shown = {
             name: options[name] if isinstance(value, Path) else value

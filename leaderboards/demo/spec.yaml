@@ -14,7 +14,7 @@ algorithms: [fedavg, fedprox, share, yogi, fedbn]
 seeds: [0]
 target: 0.8
 train:
-  rounds: 8
+  rounds: 5
   optimizer: adamw
   lr: 1e-3
   weight_decay: 0.05
