@@ -1,0 +1,77 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from helpers import CLASSES, PLUGINS, make_arrays
+from hypothesis import settings
+from typer.testing import CliRunner
+
+import fedbench
+from fedbench.cli import app
+from fedbench.registry.catalog import Catalog
+from fedbench.registry.plugins import program_entries
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    program_entries.clear()
+
+
+@pytest.fixture
+def spec(tmp_path):
+    """Makes a spec for one quick run. Keywords replace its keys; `train` is merged."""
+    np.savez(tmp_path / "data.npz", **make_arrays())
+
+    def make(train=None, **changes):
+        return {
+            "plugins": PLUGINS,
+            "datasets": [{"name": "npz", "path": "data.npz"}],
+            "architectures": ["net"],
+            "algorithms": ["fedavg"],
+            "train": {"rounds": 3, "batch_size": 8, "lr": 0.05} | (train or {}),
+        } | changes
+
+    return make
+
+
+@pytest.fixture
+def sweep(spec):
+    """Sweeps `spec(...)` in this process, into a new folder unless `out` names one."""
+    folders = (f"out-{number}" for number in itertools.count())
+
+    def run(out=None, workers=0, device="cpu", **changes):
+        return fedbench.sweep(spec(**changes), out or next(folders), device=device, workers=workers)
+
+    return run
+
+
+@pytest.fixture
+def spec_file(spec, tmp_path):
+    def write(**changes):
+        (tmp_path / "spec.yaml").write_text(yaml.safe_dump(spec(**changes), sort_keys=False))
+        return "spec.yaml"
+
+    return write
+
+
+@pytest.fixture
+def cli():
+    return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """A model whose weights are also in start.pt, for a sweep to begin from."""
+    torch.manual_seed(1)
+    model = (
+        Catalog(list(map(tmp_path.joinpath, PLUGINS))).find("architecture", "net").factory(CLASSES)
+    )
+    torch.save(model.state_dict(), tmp_path / "start.pt")
+    return model

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+ROOT = Path(__file__).parents[1]
+PLUGINS = sorted(map(str, (Path(__file__).parent / "plugins").glob("*.py")))
+CLIENT_SIZES = (7, 19, 34)
+CLASSES = 3
+
+
+def make_arrays(seed=0):
+    """Three unequal clients of 6x6 images, which differ in their labels and their brightness."""
+    rng = np.random.default_rng(seed)
+    clients = np.repeat(np.arange(3), CLIENT_SIZES)
+    y_train = np.where(rng.random(len(clients)) < 0.5, clients, rng.integers(0, 3, len(clients)))
+    y_test = np.arange(30) % CLASSES
+
+    def images(labels, brightness):
+        pixels = rng.integers(0, 120, (len(labels), 6, 6, 3))
+        pixels[np.arange(len(labels)), :, :, labels] += 60
+        return (pixels + brightness[:, None, None, None]).astype(np.uint8)
+
+    return {
+        "x_train": images(y_train, 30 * clients),
+        "y_train": y_train,
+        "x_test": images(y_test, np.full(30, 30)),
+        "y_test": y_test,
+        "client_train": clients,
+    }
+
+
+def only_weights(results):
+    (run_id,) = results.runs.run_id
+    assert results.runs.status[0] == "done", results.runs.error[0]
+    return results.weights(run_id)
+
+
+def largest_gap(first, second):
+    assert first.keys() == second.keys()
+    return max((first[name].double() - second[name].double()).abs().max().item() for name in first)
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def run_python(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
+    )

@@ -1,0 +1,145 @@
+"""Every algorithm and recipe key against the float64 oracle, on BatchNorm and unequal clients."""
+
+import pytest
+import torch
+from helpers import CLIENT_SIZES, assert_identical, largest_gap, make_arrays, only_weights
+from oracle import Oracle, as_input
+from torch.nn import functional as F
+
+import fedbench
+from fedbench.registry.catalog import Catalog
+
+FROM_START = [{"name": "net", "pretrained": "start.pt"}]
+ALGORITHMS = {
+    "fedavg": {"name": "fedavg"},
+    "fedprox": {"name": "fedprox", "mu": 0.5},
+    "fedprox-unsquared": {"name": "fedprox", "mu": 0.05, "squared": False},
+    "share": {"name": "share", "fraction": 0.3},
+    "yogi": {"name": "yogi", "server_lr": 0.02, "beta1": 0.8, "beta2": 0.9, "tau": 0.01},
+    "fedbn": {"name": "fedbn"},
+    "central": {"name": "central"},
+    "sharpness": {"name": "sharpness", "rho": 0.1},
+}
+BASE = {"rounds": 3, "batch_size": 8, "lr": 0.05}
+RECIPES = {
+    "plain": {"momentum": 0, "schedule": "constant", "batch_size": 100, "local_epochs": 2},
+    "sgd": {"weight_decay": 0.01, "warmup_rounds": 1, "clip_norm": 0.3, "label_smoothing": 0.1},
+    "sampled": {"clients_per_round": 2, "rounds": 4, "optimizer_state": "reset", "agc": 0.1},
+    "adamw": {
+        "optimizer": "adamw",
+        "lr": 0.01,
+        "weight_decay": 0.05,
+        "local_epochs": 2,
+        "mean": [0.2, 0.4, 0.6],
+        "std": [0.3, 0.5, 0.7],
+    },
+}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_final_weights_match_the_oracle(sweep, start, algorithm, recipe, device):
+    train, entry = BASE | RECIPES[recipe], ALGORITHMS[algorithm]
+    results = sweep(architectures=FROM_START, algorithms=[entry], train=train, device=device)
+    oracle, weights = Oracle(start, make_arrays(), entry, train), only_weights(results)
+
+    assert largest_gap(weights, oracle.server.state_dict()) < 1e-5
+    assert largest_gap(weights, start.state_dict()) > 1e-2
+    assert weights["1.num_batches_tracked"].dtype == torch.int64
+    for client in range(len(oracle.data)):
+        own = results.weights(results.runs.run_id[0], client)
+        assert largest_gap(own, oracle.receive(client).state_dict()) < 1e-5
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "fedavg"])
+def test_the_oracle_tells_each_algorithm_from_fedavg(start, algorithm):
+    first, second = (
+        Oracle(start, make_arrays(), ALGORITHMS[name], BASE).server.state_dict()
+        for name in ("fedavg", algorithm)
+    )
+    assert largest_gap(first, second) > 1e-3
+
+
+def test_declared_extras_carry_control_variates(sweep, start):
+    train = BASE | {"momentum": 0, "schedule": "constant", "clients_per_round": 2, "rounds": 5}
+    entry = {"name": "control-variates"}
+    results = sweep(architectures=FROM_START, algorithms=[entry], train=train)
+    oracle = Oracle(start, make_arrays(), entry, train)
+    assert largest_gap(only_weights(results), oracle.server.state_dict()) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "batch_norm"),
+    [
+        ({"name": "fedprox", "mu": 0}, True),
+        ({"name": "share", "fraction": 0}, True),
+        ("fedbn", False),
+    ],
+)
+def test_neutral_settings_are_fedavg_to_the_bit(sweep, algorithm, batch_norm):
+    net = [{"name": "net", "batch_norm": batch_norm, "dropout": 0.2}]
+    results = sweep(architectures=net, algorithms=["fedavg", algorithm], train={"augment": "flip"})
+    assert_identical(*map(results.weights, results.runs.run_id))
+    assert results.runs.bytes_up.nunique() == results.runs.bytes_down.nunique() == 1
+
+
+def test_sharing_everything_is_central_on_full_batches(sweep):
+    results = sweep(
+        algorithms=[{"name": "share", "fraction": 1}, "central"], train={"batch_size": 100}
+    )
+    assert largest_gap(*map(results.weights, results.runs.run_id)) < 1e-6
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", "fedbn"])
+@pytest.mark.parametrize("train", [{}, {"rounds": 1, "clients_per_round": 1}])
+def test_scores_are_those_of_the_clients_final_models(sweep, start, algorithm, train):
+    results, arrays = sweep(algorithms=[algorithm], train=train), make_arrays()
+    run, labels = results.runs.iloc[0], torch.from_numpy(arrays["y_test"])
+    accuracies, losses = [], []
+    for client in range(3):
+        start.double().load_state_dict(results.weights(run.run_id, client))
+        logits = start.eval()(as_input(arrays["x_test"]))
+        accuracies.append((logits.argmax(1) == labels).double().mean().item())
+        losses.append(F.cross_entropy(logits, labels).item())
+
+    assert run.accuracy == pytest.approx(sum(accuracies) / 3)
+    assert (run.accuracy_min, run.accuracy_max) == pytest.approx((min(accuracies), max(accuracies)))
+    assert results.curves.loss.iloc[-1] == pytest.approx(sum(losses) / 3, abs=1e-6)
+
+
+# 108 convolution and 51 linear weights; BatchNorm has 8 weights, 8 statistics and a counter.
+SHARED, BATCH_NORM, PARAMETERS, IMAGE = 159 * 4, 16 * 4 + 8, 167, 6 * 6 * 3
+POOL = sum(round(0.3 * size) for size in CLIENT_SIZES)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "cohort", "up", "down"),
+    [
+        ("fedavg", None, 9 * (SHARED + BATCH_NORM), 9 * (SHARED + BATCH_NORM)),
+        ("yogi", 2, 6 * (SHARED + BATCH_NORM), 6 * (SHARED + BATCH_NORM)),
+        ("fedbn", None, 9 * SHARED, 9 * SHARED),
+        ("central", None, 3 * (SHARED + BATCH_NORM), 3 * (SHARED + BATCH_NORM)),
+        ("control-variates", 1, *[3 * (SHARED + BATCH_NORM + 4 * PARAMETERS)] * 2),
+        (
+            ALGORITHMS["share"],
+            None,
+            9 * (SHARED + BATCH_NORM) + POOL * IMAGE,
+            9 * (SHARED + BATCH_NORM) + 2 * POOL * IMAGE,
+        ),
+    ],
+)
+def test_bytes_are_what_would_be_sent(sweep, algorithm, cohort, up, down):
+    train = {"clients_per_round": cohort, "schedule": "constant"}
+    run = sweep(algorithms=[algorithm], train=train).runs.iloc[0]
+    assert (run.bytes_up, run.bytes_down, run.parameters) == (up, down, PARAMETERS)
+
+
+def test_fedbn_finds_batch_norm_by_type():
+    model = fedbench.create_model("resnet", 10, size="nano")
+    local = set(Catalog().find("algorithm", "fedbn").factory().local_tensors(model))
+    assert {"layer2.0.downsample.1.weight", "bn1.num_batches_tracked"} <= local
+    assert set(model.state_dict()) - local == {
+        name for name, p in model.named_parameters() if p.ndim > 1 or name == "fc.bias"
+    }

@@ -1,0 +1,125 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import make_arrays
+from PIL import Image
+from sklearn.datasets import load_digits
+
+import fedbench
+from fedbench.registry.catalog import Catalog
+
+
+def read(name, **options):
+    entry = Catalog().find("dataset", name)
+    return entry.call(entry.check(options, Path.cwd()))
+
+
+def save(path, pixels, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+
+
+def grey(value, height=4, width=6):
+    return np.full((height, width), value, np.uint8)
+
+
+@pytest.fixture
+def scans():
+    save("scans/Train/ill/b.PNG", grey(20))
+    save("scans/Train/ill/a.png", grey(10))
+    save("scans/Train/well/nested/c.bmp", grey(30))
+    save("scans/test/well/d.png", grey(40))
+    return "scans"
+
+
+def test_digits_holds_each_of_scikit_learns_images_once():
+    data, source = read("digits"), load_digits()
+    pixels = np.concatenate([data.x_train, data.x_test]).reshape(-1, 64) / 255 * 16
+    ours = np.c_[pixels.round(), np.r_[data.y_train, data.y_test]]
+    assert sorted(ours.tolist()) == sorted(np.c_[source.data, source.target].tolist())
+    assert (len(data.y_train), len(data.y_test)) == (1442, 355)
+
+
+def test_a_folder_keeps_pixels_and_labels_together(scans):
+    data = read("folder", path=scans)
+    assert data.classes == ("ill", "well")
+    assert data.x_train.shape == (3, 4, 6, 3)
+    assert (data.x_train[:, 0, 0, 0].tolist(), data.y_train.tolist()) == ([10, 20, 30], [0, 0, 1])
+    assert (data.x_test[:, 0, 0, 0].tolist(), data.y_test.tolist()) == ([40], [1])
+
+
+def test_stray_files_change_nothing_and_visible_ones_are_named(scans):
+    clean = read("folder", path=scans).digest
+    for stray in ("Train/.DS_Store", "Train/ill/._a.png", "Train/ill/scan.dcm"):
+        Path(scans, stray).write_text("x")
+    save("scans/Train/.ipynb_checkpoints/a.png", grey(1))
+    with pytest.warns(UserWarning, match=r"left out 1 of the files .* scan\.dcm"):
+        assert read("folder", path=scans).digest == clean
+
+
+def test_deep_pixels_are_scaled_and_turned_photographs_stood_up(scans):
+    save("scans/test/well/e.png", np.full((4, 6), 100 * 257, np.uint16))
+    sideways, exif = grey(0, 6, 4), Image.Exif()
+    sideways[0, 0], exif[0x0112] = 255, 6
+    save("scans/test/well/f.png", sideways, exif=exif)
+    _, deep, turned = read("folder", path=scans).x_test[..., 0]
+    assert (deep == 100).all()
+    assert np.array_equal(turned, np.rot90(sideways, -1))
+
+
+def test_mixed_sizes_become_one(scans):
+    save("scans/test/well/e.png", grey(50, 9, 9))
+    assert read("folder", path=scans).x_test.shape == (2, 256, 256, 3)
+    assert read("folder", path=scans, resize=8).x_test.shape == (2, 8, 8, 3)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda: Path("scans/Train/ill/a.png").write_text("x"), r"cannot be read(.|\n)*a\.png"),
+        (lambda: save("scans/test/Well2/a.png", grey(1)), "test class 'Well2'"),
+        (lambda: Path("scans/Train/empty").mkdir(), "empty holds no images"),
+        (lambda: Path("scans/test").rename("scans/val"), "one folder named test"),
+    ],
+)
+def test_a_wrong_folder_is_refused(scans, spoil, message):
+    spoil()
+    with pytest.raises(fedbench.InputError, match=message):
+        read("folder", path=scans)
+
+
+def test_npz_keys_and_labels_as_people_save_them():
+    arrays = make_arrays()
+    np.savez("clean.npz", **arrays)
+    loose = arrays | {"y_train": arrays["y_train"][:, None] * 1.0, "notes": np.ones(1)}
+    np.savez_compressed("loose.npz", **{key.replace("x", "X"): v for key, v in loose.items()})
+    clean = read("npz", path="clean.npz")
+    assert np.array_equal(clean.x_train, arrays["x_train"])
+    assert read("npz", path="loose.npz").digest == clean.digest
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "message"),
+    [
+        ("y_test", lambda _: None, "add y_test"),
+        ("x_train", lambda x: x / 255, "x_train is float64"),
+        ("x_train", lambda x: x.transpose(0, 3, 1, 2), "from NCHW"),
+        ("x_test", lambda x: x[:, :4], "give both the same"),
+        ("x_test", lambda x: x[:0], "x_test is empty"),
+        ("y_train", lambda y: y[1:], "one value for each of 60"),
+        ("y_train", lambda y: y - 1, "the label -1"),
+        ("y_train", lambda y: y + 0.5, "whole numbers"),
+        ("y_train", lambda y: y * 0, "one class"),
+        ("y_train", lambda y: y.astype(str), "holds text"),
+        ("y_train", lambda y: y.astype(object), "cannot be read"),
+        ("y_test", lambda y: y + 1, "y_test has the label 3"),
+        ("client_train", lambda c: c * np.nan, "missing values"),
+    ],
+)
+def test_a_wrong_npz_names_the_file_and_the_array(key, change, message):
+    arrays = make_arrays()
+    arrays[key] = change(arrays[key])
+    np.savez("data.npz", **{name: array for name, array in arrays.items() if array is not None})
+    with pytest.raises(fedbench.InputError, match=rf"data\.npz.*{message}"):
+        read("npz", path="data.npz")

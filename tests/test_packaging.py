@@ -1,0 +1,61 @@
+"""fedbench as a user installs it, away from the checkout."""
+
+import os
+import shutil
+import site
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+from helpers import PLUGINS, ROOT, run_python
+
+pytestmark = pytest.mark.packaging
+
+SPEC = """\
+plugins: [nets.py, scaffold.py]
+datasets: [{name: digits, partition: split-3}]
+architectures: [net, {name: fedconv, size: nano}]
+algorithms: [sharpness, fedavg]
+train: {rounds: 1, clients_per_round: 1}
+"""
+
+
+def run(*command, **options):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel():
+    run_python("-m", "build", "--outdir", "dist", ROOT, check=True)  # by way of the sdist
+    return str(next(Path("dist").glob("*.whl")))
+
+
+def git_url():
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_sweeps_plug_ins(source, tmp_path):
+    venv.create("env", with_pip=True)
+    python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/fedbench"
+    run(python, "-m", "pip", "install", "--no-deps", source())
+    # Borrow the dependencies, and not the editable install, instead of fetching torch again.
+    (packages,) = Path("env").glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    Path("study").mkdir()
+    Path("study/spec.yaml").write_text(SPEC)
+    for plugin in PLUGINS:
+        shutil.copy(plugin, "study")
+
+    assert str(tmp_path) in run(python, "-c", "import fedbench; print(fedbench.__file__)")
+    assert run(command, "sweep", "study/spec.yaml").count("after round 1") == 4
+    assert "25 to train" in run(command, "sweep", "--dry-run")
+    assert not (packages / "datasets").exists()
+    run(python, "-c", "from datasets import load_dataset")
+
+
+def test_hugging_faces_datasets_imports_in_the_checkout_too():
+    assert run_python("-c", "from datasets import load_dataset", cwd=ROOT).returncode == 0

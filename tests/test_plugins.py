@@ -1,0 +1,124 @@
+from pathlib import Path
+
+import pytest
+from helpers import PLUGINS, run_python
+
+import fedbench
+
+LINEAR = """\
+import torch
+import fedbench
+
+@fedbench.architecture("mine", version=1)
+def mine(num_classes, width=2):
+    layers = [torch.nn.Flatten(), torch.nn.LazyLinear(width), torch.nn.Linear(width, num_classes)]
+    return torch.nn.Sequential(*layers)
+"""
+MINE = {"plugins": ["mine.py"], "architectures": ["mine"]}
+
+
+def test_an_edited_plug_in_never_reuses_a_result(sweep):
+    Path("mine.py").write_text(LINEAR)
+    first = sweep(out="out", **MINE).runs.iloc[0]
+    Path("mine.py").write_text(LINEAR.replace("Flatten(),", "Tanh(), torch.nn.Flatten(),"))
+    second = sweep(out="out", **MINE)
+    assert second.runs.run_id[0] != first.run_id
+    assert "3.weight" in second.weights(second.runs.run_id[0])
+
+
+def test_nor_does_an_edited_module_that_it_imports(sweep):
+    Path("mine.py").write_text("import my_sizes\n" + LINEAR.replace("(width", "(my_sizes.WIDTH"))
+    counts = []
+    for width in (2, 10):
+        Path("my_sizes.py").write_text(f"WIDTH = {width}")
+        counts.append(sweep(out="out", **MINE).runs.iloc[0][["run_id", "parameters"]])
+    assert counts[0].run_id != counts[1].run_id
+    assert [count.parameters for count in counts] == [109 * 2 + 9, 109 * 10 + 33]
+
+
+def test_a_specs_plug_ins_are_its_own(sweep):
+    Path("mine.py").write_text(LINEAR)
+    sweep(**MINE)
+    with pytest.raises(fedbench.InputError, match="unknown architecture 'mine'"):
+        sweep(architectures=["mine"])
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [("image_size", 6), ("image_size=12", 12), ("image_size=None", 6)]
+)
+def test_an_architecture_may_ask_for_the_image_size(sweep, size, expected):
+    code = LINEAR.replace("width=2", f"{size}, width=2")
+    Path("mine.py").write_text(code.replace("LazyLinear(", "Linear(3 * (image_size or 6) ** 2, "))
+    results = sweep(**MINE)
+    assert results.weights(results.runs.run_id[0])["1.weight"].shape == (2, 3 * expected**2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import torch", "import torch\n1 / 0", r"plugins\[0\]: .*mine\.py, line 2: ZeroDivision"),
+        ("import torch", "import torch (", r"plugins\[0\]: .*SyntaxError.*mine\.py, line 1"),
+        ('@fedbench.architecture("mine", version=1)', "", "defines no entry"),
+        ('("mine", version=1)', "", "give the architecture a name"),
+        ('"mine"', '"ResNet"', "resnet.py already uses; rename it"),
+        ("width=2", "width=2, label=''", "option 'label', which is a spec key"),
+        ("torch.nn.Sequential(*layers)", "layers", "should return a torch.nn.Module, not list"),
+        ("torch.nn.Sequential(*layers)", "layers[0]", "no parameters to train"),
+        ("Flatten()", "Flaten()", r"architectures\[0\]: .*mine\.py, line 6: AttributeError"),
+    ],
+)
+def test_a_broken_plug_in_is_refused_with_its_line(sweep, old, new, message):
+    Path("mine.py").write_text(LINEAR.replace(old, new))
+    with pytest.raises(fedbench.InputError, match=message):
+        sweep(**MINE)
+
+
+def test_an_algorithm_cannot_keep_state_on_itself(sweep):
+    @fedbench.algorithm("hoarder")
+    class Hoarder(fedbench.Algorithm):
+        def finish_visit(self, visit):
+            self.last = visit.weights
+
+    assert "FrozenInstanceError" in sweep(algorithms=["hoarder"]).runs.error[0]
+
+
+SCRIPT = """\
+import numpy as np, torch, fedbench
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1))
+
+@fedbench.architecture("my-net")
+def my_net(num_classes: int) -> torch.nn.Module:
+    return Net(3, num_classes)
+
+@fedbench.algorithm("half")
+class Half(fedbench.Algorithm):
+    rate: float = 0.5
+    def update_server(self, server):
+        server.weights.add_(server.update, alpha=self.rate)
+
+@fedbench.dataset("dark-or-light")
+def dark_or_light(count: int = 40) -> fedbench.Dataset:
+    y = np.arange(count) % 2
+    x = (255 * y).astype(np.uint8).reshape(-1, 1, 1)
+    return fedbench.Dataset(x, y, x, y)
+
+spec = {"datasets": ["dark-or-light"], "architectures": ["my-net"], "algorithms": ["half"]}
+runs = fedbench.sweep(spec | {"train": {"rounds": 5, "lr": 1}}, out="out", workers=1).runs
+print(runs.status[0], runs.accuracy[0])
+"""
+
+
+@pytest.mark.parametrize("arguments", [["script.py"], ["-c", SCRIPT]], ids=["script", "no file"])
+def test_a_program_sweeps_its_own_entries_with_no_main_guard(arguments):
+    Path("script.py").write_text(SCRIPT)
+    done = run_python(*arguments)
+    assert done.stdout.endswith("done 1.0\n"), done.stdout + done.stderr
+
+
+def test_list_shows_built_ins_and_plug_ins_with_their_options(cli):
+    listed = cli("list", "--plugin", PLUGINS[0]).stdout
+    for expected in ("fedconv", "block=invertup", "fedavg-share", "dirichlet", "one-pixel", "demo"):
+        assert expected in listed

@@ -1,0 +1,143 @@
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from helpers import assert_identical, only_weights
+
+import fedbench
+
+NANO = {"name": "fedconv", "size": "nano"}
+
+
+def nano(num_classes, **options):
+    return fedbench.create_model(num_classes=num_classes, **NANO, **options).state_dict()
+
+
+def body(state, head="head.fc."):
+    return {name: tensor for name, tensor in state.items() if not name.startswith(head)}
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: state,
+        lambda state: {"model_ema": state},
+        lambda state: {f"module.{name}": tensor for name, tensor in state.items()},
+        lambda state: {
+            "model_ema": nano(10),
+            "model": state,
+            "args": argparse.Namespace(lr=4e-3),
+            "optimizer": {"param_groups": [{"lr": np.float64(1e-6)}]},
+        },
+    ],
+)
+def test_checkpoints_load_as_the_authors_save_them(wrap):
+    state = nano(10)
+    torch.save(wrap(state), "weights.pth")
+    assert_identical(nano(10, pretrained="weights.pth"), state)
+
+
+@pytest.mark.parametrize("keep", [lambda state: state, body])
+def test_only_the_head_is_replaced_for_other_classes(keep):
+    state = {name: tensor + 1 for name, tensor in nano(1000).items()}
+    safetensors.torch.save_file(keep(state), "weights.safetensors")
+    loaded = nano(3, pretrained="weights.safetensors")
+    assert_identical(body(loaded), body(state))
+    assert loaded["head.fc.bias"].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state: state.pop("layer2.0.gamma"), "layer2.0.gamma is missing"),
+        (lambda state: state.pop("head.fc.bias"), "head.fc.bias is missing"),
+        (lambda state: state.update(extra=torch.ones(1)), "extra is not in the model"),
+        (lambda state: state.update(nano(1000, kernel_size=3)), r"conv1.weight has shape"),
+        (lambda state: state.update({"head.fc.weight": torch.ones(1000, 5)}), "head.fc.weight has"),
+    ],
+)
+def test_any_other_mismatch_is_an_error(change, message):
+    state = nano(1000)
+    change(state)
+    torch.save(state, "weights.pt")
+    with pytest.raises(fedbench.InputError, match=f"pretrained: weights.pt .*{message}"):
+        nano(10, pretrained="weights.pt")
+
+
+def test_buffers_that_the_model_derives_may_be_in_the_file():
+    model = fedbench.create_model("swin", 10, size="nano")
+    assert dict(model.named_buffers()).keys() - model.state_dict().keys()
+    torch.save(model.state_dict() | dict(model.named_buffers()), "swin.pt")
+    loaded = fedbench.create_model("swin", 10, size="nano", pretrained="swin.pt")
+    assert_identical(loaded.state_dict(), model.state_dict())
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_files_that_are_not_plain_weights_are_refused_and_run_nothing():
+    torch.save({"model": MakesAFolder()}, "code.pt")
+    torch.save([1, 2], "list.pt")
+    Path("cut.safetensors").write_bytes(b"\x10\x00")
+    for name in ("code.pt", "list.pt", "cut.safetensors", "absent.pt"):
+        with pytest.raises(fedbench.InputError, match=f"pretrained: .*{name}"):
+            nano(10, pretrained=name)
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("entry", [{"name": "fedconv"}, {"name": "resnet", "size": "nano"}])
+def test_weights_that_do_not_exist_are_never_random(entry):
+    with pytest.raises(fedbench.InputError, match="no weights are published"):
+        fedbench.create_model(num_classes=10, pretrained=True, **entry)
+
+
+def test_hub_weights_bring_their_tag_and_normalisation(sweep, monkeypatch):
+    published, asked = timm.create_model("resnet10t").state_dict(), []
+
+    def download(repository, **_):
+        asked.append(repository)
+        return dict(published)
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", download)
+    results = sweep(
+        architectures=[{"name": "timm", "model": "resnet10t", "pretrained": True}],
+        train={"rounds": 1, "image_size": 32, "lr": 0},
+    )
+    run = results.runs.iloc[0]
+    assert asked == ["timm/resnet10t.c3_in1k"]
+    assert run.architecture_label == "timm (model=resnet10t), pretrained c3_in1k"
+    assert results.settings(run.run_id)["train"]["mean"] == [0.485, 0.456, 0.406]
+    assert torch.equal(only_weights(results)["conv1.0.weight"], published["conv1.0.weight"])
+
+
+def test_an_unreachable_hub_is_an_error(monkeypatch):
+    def download(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", download)
+    with pytest.raises(fedbench.InputError, match=r"could not get resnet10t\.c3_in1k"):
+        fedbench.create_model("timm", 10, model="resnet10t", pretrained=True)
+
+
+@pytest.mark.hub
+def test_the_real_resnet_50_fine_tunes(sweep):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        file = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    published = safetensors.torch.load_file(file)["layer3.0.conv2.weight"]
+    results = sweep(
+        architectures=[{"name": "resnet", "pretrained": True}],
+        train={"rounds": 1, "image_size": 64, "lr": 0.01, "clip_norm": 1},
+    )
+    change = only_weights(results)["layer3.0.conv2.weight"] - published
+    assert 0 < change.norm() < 0.01 * published.norm()

@@ -1,0 +1,217 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_arrays
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedbench.runner.plan import plan
+from fedbench.spec.source import read_spec
+from fedbench.spec.yaml_text import parse_yaml
+
+CLEAN = """\
+datasets:
+  - {name: digits, partition: split-3}
+architectures:
+  - {name: fedconv, size: nano, block: invertup}
+algorithms: [fedavg, {name: fedprox, mu: 0.0005}, share, yogi]
+train:
+  rounds: 10
+  optimizer: adamw
+"""
+
+
+def listings(spec, *assignments):
+    return [run.listing for run in plan(read_spec(spec, assignments))]
+
+
+def ids(spec, *assignments):
+    return [listing.run_id for listing in listings(spec, *assignments)]
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda text: text.replace("0.0005", "5e-4").replace("10", "010").encode(),
+        lambda text: text.replace("0.0005", "'5e-4'").encode(),
+        lambda text: text.upper().encode(),
+        lambda text: text.replace("share", "FedAVG-Share").replace("yogi", "fedyogi").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"---\n# a title\n\n{text}overrides:\nseeds: [0]\n".encode(),
+        lambda text: text.replace("  rounds: 10", "  <<: {rounds: 10, lr: 0.01}").encode(),
+        lambda text: text.replace("  - {", "  {").encode(),
+    ],
+)
+def test_a_spec_means_the_same_however_it_is_typed(rewrite):
+    Path("clean.yaml").write_text(CLEAN)
+    Path("typed.yaml").write_bytes(rewrite(CLEAN))
+    assert ids("typed.yaml") == ids("clean.yaml")
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(["{!r}", "{:.17E}"]))
+def test_any_number_reads_back(number, form):
+    assert parse_yaml(f"lr: {form.format(number)}") == {"lr": number}
+
+
+@pytest.mark.parametrize("label", ["no", "1.10", "007", "2026-01-01", "1e3"])
+def test_a_label_is_text(label):
+    assert parse_yaml(f"label: {label}") == {"label": label}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("fedavg", "fedavgg", ["algorithms[0]", "did you mean 'fedavg'"]),
+        ("mu:", "muu:", ["algorithms[1].muu", "did you mean 'mu'"]),
+        ("0.0005", "-1", ["algorithms[1].mu", "greater than or equal to 0"]),
+        ("0.0005", "1, mu: 2", ["line 5", "'mu' is repeated"]),
+        ("0.0005", "1, MU: 2", ["algorithms[1].mu", "repeated"]),
+        ("mu: 0.0005", "grid: {m: [1]}", ["algorithms[1].grid.m", "did you mean 'mu'"]),
+        ("mu: 0.0005", "grid: {mu: 1}", ["algorithms[1].grid.mu", "should be a list"]),
+        ("mu: 0.0005", "grid: {mu: []}", ["algorithms[1].grid.mu", "is empty"]),
+        ("mu: 0.0005", "grid: {mu: [1, 1.0]}", ["algorithms[1].grid", "same value twice"]),
+        ("0.0005", "1, grid: {mu: [2]}", ["algorithms[1].grid.mu", "also set outside"]),
+        ("yogi", "FedAvg", ["algorithms[3]", "same runs as algorithms[0]"]),
+        ("yogi", "{name: yogi, label: share}", ["algorithms[3]", "its own label"]),
+        ("yogi", "{tau: 1}", ["algorithms[3].name", "is missing"]),
+        ("rounds", "round", ["train.round", "did you mean 'rounds'"]),
+        ("10", "0", ["train.rounds", "greater than or equal to 1"]),
+        ("10", "true", ["train.rounds", "should be a number"]),
+        ("10", "2.5", ["train.rounds", "integer"]),
+        ("adamw", "adam", ["train.optimizer", "did you mean 'adamw'"]),
+        ("rounds: 10", "lr: .nan", ["train.lr", "finite"]),
+        ("rounds: 10", "lr: 0,01", ["train.lr", "'0,01'"]),
+        ("rounds: 10", "clip_norm: off", ["train.clip_norm", "write null"]),
+        ("rounds: 10", "mean: [1, 2]", ["train.mean", "3 items"]),
+        ("rounds: 10", "clients_per_round: 6", ["train.clients_per_round", "has 5 clients"]),
+        ("  rounds", "\trounds", ["line 7", "indent with spaces"]),
+        ("train:", "target: 90\ntrain:", ["target", "0.9 for 90%"]),
+        ("train:", "seeds: 3\ntrain:", ["seeds", "should be a list"]),
+        ("train:", "seeds: [1, 1]\ntrain:", ["seeds", "repeated"]),
+        ("train:", "plugins: [mine.py]\ntrain:", ["plugins[0]", "mine.py does not exist"]),
+        ("train:", "x: !!python/name:os.system\ntrain:", ["line 6", "not valid YAML"]),
+        ("algorithms", "algoritms", ["algoritms", "did you mean 'algorithms'"]),
+        ("split-3", "split3", ["datasets[0].partition", "did you mean 'split-3'"]),
+        ("split-3", "natural", ["datasets[0].partition", "no natural partition"]),
+        ("split-3", "[iid, split-3]", ["datasets[0].partition", "grid"]),
+        ("split-3", "{name: iid, client: 3}", ["partition.client", "did you mean 'clients'"]),
+        ("digits", "folder, path: scans", ["datasets[0].path", "scans does not exist"]),
+        ("nano", "nanno", ["architectures[0].size", "did you mean 'nano'"]),
+        ("nano", "nano, pretraind: true", ["architectures[0].pretraind", "'pretrained'"]),
+        ("nano", "nano, pretrained: true", ["architectures[0].pretrained", "no weights"]),
+        (
+            "train:",
+            "overrides: [{when: {architecture: fedcon}, train: {lr: 1}}]\ntrain:",
+            ["overrides[0].when.architecture", "did you mean 'fedconv'"],
+        ),
+        (
+            "train:",
+            "overrides: [{when: {algorithm: yogi}, algorithm: {mu: 1}}]\ntrain:",
+            ["overrides[0].algorithm.mu", "server_lr"],
+        ),
+        (CLEAN, "", ["is not a spec"]),
+    ],
+)
+def test_a_wrong_spec_exits_2_with_file_key_and_mend(cli, old, new, expected):
+    Path("study.yaml").write_text(CLEAN.replace(old, new))
+    result = cli("sweep", "study.yaml", "--out", "out")
+    assert result.exit_code == 2
+    assert result.stderr.startswith("error: study.yaml: ")
+    assert all(part in result.stderr for part in expected), result.stderr
+    assert not Path("out").exists()
+
+
+def test_grids_multiply_and_name_their_entries(spec):
+    dirichlet = {"name": "dirichlet", "clients": 3, "grid": {"alpha": [0.1, 1]}}
+    found = listings(
+        spec(
+            datasets=[
+                {"name": "npz", "path": "data.npz", "grid": {"partition": ["iid", dirichlet]}}
+            ],
+            architectures=[{"name": "net", "grid": {"dropout": [0, 0.1], "batch_norm": [False]}}],
+            algorithms=[{"name": "yogi", "label": "Y", "beta1": 0, "grid": {"tau": [0.004, 1]}}],
+            seeds=[0, 1],
+        )
+    )
+    assert len({listing.run_id for listing in found}) == len(found) == 3 * 2 * 2 * 2
+    assert {listing.labels.algorithm for listing in found} == {"Y (tau=0.004)", "Y (tau=1.0)"}
+    assert {listing.labels.architecture for listing in found} == {
+        "net (batch_norm=false)",
+        "net (batch_norm=false, dropout=0.1)",
+    }
+    assert {listing.labels.partition for listing in found} == {
+        "iid",
+        "dirichlet (clients=3, alpha=0.1)",
+        "dirichlet (clients=3, alpha=1.0)",
+    }
+
+
+def test_overrides_apply_in_order_and_only_where_they_match(spec):
+    overrides = [
+        {"when": {"architecture": "net"}, "train": {"lr": 0.2, "clip_norm": None}},
+        {"when": {"architecture": "Mine", "algorithm": ["fedprox"]}, "train": {"lr": 0.3}},
+        {"when": {"architecture": "net", "algorithm": "fedprox"}, "algorithm": {"mu": 5}},
+        {"when": {"partition": "iid"}, "train": {"lr": 9}},
+    ]
+    with pytest.warns(UserWarning, match=r"overrides\[3\] matches no run"):
+        found = listings(
+            spec(
+                architectures=["one-pixel", {"name": "net", "label": "mine"}],
+                algorithms=["fedavg", {"name": "fedprox", "squared": False}],
+                train={"clip_norm": 1},
+                overrides=overrides,
+            )
+        )
+    recipes = [listing.settings["train"] for listing in found]
+    assert [(train["lr"], train["clip_norm"], train["rounds"]) for train in recipes] == [
+        (0.05, 1, 3),
+        (0.05, 1, 3),
+        (0.2, None, 3),
+        (0.3, None, 3),
+    ]
+    assert [listing.settings["algorithm"]["options"] for listing in found[1::2]] == [
+        {"mu": 0.01, "squared": False},
+        {"mu": 5, "squared": False},
+    ]
+
+
+def test_set_is_the_same_as_editing_the_spec(spec):
+    edited = spec(train={"lr": 3e-4}, seeds=[4], architectures=[{"name": "net", "dropout": 0.5}])
+    original = spec()
+    assert ids(original, "Train.LR=3e-4", "seeds=[4]", "architectures[0].dropout=.5") == ids(edited)
+    assert original == spec()
+
+
+def test_a_runs_id_ignores_paths_labels_targets_and_spelt_out_defaults(spec):
+    np.savez("copy.npz", **make_arrays())
+    same = spec(
+        name="other",
+        target=0.1,
+        datasets=[{"name": "npz", "path": "copy.npz", "partition": "natural", "label": "d"}],
+        algorithms=[{"name": "FedProx", "mu": 0.01, "label": "a"}],
+        train={"momentum": 0.9, "image_size": 6, "mean": 0.5, "weight_decay": 0},
+    )
+    assert ids(same) == ids(spec(algorithms=["fedprox"]))
+
+
+def test_a_runs_id_follows_its_data_and_weights(spec, start):
+    pretrained = spec(architectures=[{"name": "net", "pretrained": "start.pt"}])
+    found = ids(spec()) + ids(pretrained)
+    start[0].weight.data[0, 0, 0, 0] += 1
+    torch.save(start.state_dict(), "start.pt")
+    found += ids(pretrained)
+    for key in make_arrays():
+        arrays = make_arrays()
+        arrays[key].flat[0] = (arrays[key].flat[0] + 1) % 3
+        np.savez("data.npz", **arrays)
+        found += ids(spec())
+    assert len(set(found)) == 8
+
+
+def test_ids_stay_the_same_from_release_to_release():
+    """If this fails, users' sweeps would train again: see "Run ids" in docs/development.md."""
+    Path("clean.yaml").write_text(CLEAN)
+    assert ids("clean.yaml")[1] == "088291c95d3a6c6b"
