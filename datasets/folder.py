@@ -1,5 +1,7 @@
 import warnings
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +36,7 @@ def folder(
         for label, name in enumerate(classes):
             files += split.get(name, [])
             labels += [label] * len(split.get(name, []))
-    images = _decode_all(files, (resize, resize) if resize else _common_size(files))
+    images = _decode_all(files, resize)
     count = sum(map(len, train.values()))
     return fedbench.Dataset(
         images[:count], labels[:count], images[count:], labels[count:], classes=classes
@@ -81,33 +83,22 @@ def _list_split(root: Path, split: str) -> dict[str, list[Path]]:
     return classes
 
 
-def _common_size(files: list[Path]) -> tuple[int, int]:
-    sizes = set()
-    for file in files:
-        try:
-            with Image.open(file) as image:
-                turned = image.getexif().get(0x0112, 1) > 4  # EXIF orientations with a quarter turn
-                sizes.add((image.height, image.width) if turned else image.size)
-        except Exception:  # reported when it is decoded
-            continue
-        if len(sizes) > 1 or max(image.size) > LARGEST_KEPT:
-            return LARGEST_KEPT, LARGEST_KEPT
-    return sizes.pop() if sizes else (1, 1)
-
-
-def _decode_all(files: list[Path], size: tuple[int, int]) -> NDArray[np.uint8]:
-    images = np.empty((len(files), size[1], size[0], 3), np.uint8)
-
-    def decode_into(index: int) -> str | None:
-        try:
-            images[index] = _decode(files[index], size)
-        except Exception as error:  # Pillow's decoders raise many unrelated types
-            return f"{files[index]} ({error})"
-        return None
-
-    with ThreadPoolExecutor() as pool:
-        unreadable = list(filter(None, pool.map(decode_into, range(len(files)))))
-    if unreadable:
+def _decode_all(files: list[Path], side: int | None) -> NDArray[np.uint8]:
+    """At `side`, or with None at the images' own size if they have one and it is small."""
+    images: NDArray[np.uint8] | None = None
+    unreadable = []
+    with closing(_decode_each(files, side)) as decoded:
+        for index, pixels in enumerate(decoded):
+            if isinstance(pixels, Exception):
+                unreadable.append(f"{files[index]} ({pixels})")
+                continue
+            is_odd = images is not None and pixels.shape != images.shape[1:]
+            if side is None and (is_odd or max(pixels.shape) > LARGEST_KEPT):
+                return _decode_all(files, LARGEST_KEPT)
+            if images is None:
+                images = np.empty((len(files), *pixels.shape), np.uint8)
+            images[index] = pixels
+    if unreadable or images is None:
         listed = "\n  ".join(unreadable[:20])
         raise _refusal(
             f"{len(unreadable)} of the images cannot be read; mend or remove:\n  {listed}"
@@ -115,7 +106,23 @@ def _decode_all(files: list[Path], size: tuple[int, int]) -> NDArray[np.uint8]:
     return images
 
 
-def _decode(file: Path, size: tuple[int, int]) -> NDArray[np.uint8]:
+def _decode_each(
+    files: list[Path], side: int | None
+) -> Generator[NDArray[np.uint8] | Exception, None, None]:
+    def attempt(file: Path) -> NDArray[np.uint8] | Exception:
+        try:
+            return _decode(file, side)
+        except Exception as error:  # Pillow's decoders raise many unrelated types
+            return error
+
+    if side is None:  # small images are mostly Python's work, which threads only slow down
+        yield from map(attempt, files)
+    else:
+        with ThreadPoolExecutor() as pool:
+            yield from pool.map(attempt, files)
+
+
+def _decode(file: Path, side: int | None) -> NDArray[np.uint8]:
     with Image.open(file) as opened:
         image = ImageOps.exif_transpose(opened)
     # Pillow's own conversion clips deep pixels at 255, which would leave an X-ray white.
@@ -123,4 +130,5 @@ def _decode(file: Path, size: tuple[int, int]) -> NDArray[np.uint8]:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no agreed range; save it with 8 or 16 bits")
-    return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BICUBIC))
+    image = image.convert("RGB")
+    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC) if side else image)
