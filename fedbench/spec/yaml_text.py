@@ -48,12 +48,20 @@ def parse_yaml(content: bytes | str) -> Any:
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        mend = "indent with spaces" if "\\t" in problem else "check brackets, quotes and indents"
-        raise InputError(f"{place}not valid YAML ({problem}); {mend}") from None
+        raise InputError(_explain(error)) from None
     except yaml.YAMLError:
         raise InputError("this is not UTF-8 text; save the spec as UTF-8") from None
     except RecursionError:
         raise InputError("the YAML is nested too deeply to be a spec") from None
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    problem = f"not valid YAML ({', '.join(filter(None, (error.context, error.problem)))})"
+    if not (mark := error.problem_mark):
+        return problem
+    lines = (mark.buffer or "").rstrip("\0").splitlines()
+    line = lines[mark.line] if mark.line < len(lines) else ""
+    mend = "check brackets, quotes and indents"
+    if "\t" in line or "\xa0" in (mark.buffer or ""):
+        mend = "replace tabs and no-break spaces with plain spaces"
+    return f"line {mark.line + 1}: {problem} in {line[:80]!r}; {mend}"
