@@ -1,5 +1,5 @@
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -47,8 +47,17 @@ def _refusal(problem: str) -> fedbench.InputError:
     return fedbench.InputError(problem, "path")
 
 
-def _visible(entry: Path, root: Path) -> bool:
-    return not any(part.startswith((".", "__MACOSX")) for part in entry.relative_to(root).parts)
+def _children(parent: Path) -> list[Path]:
+    visible = (child for child in parent.iterdir() if not child.name.startswith((".", "__MACOSX")))
+    return sorted(visible, key=lambda child: child.name)
+
+
+def _files_under(parent: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Through links too, which `rglob` passes over in silence."""
+    if (real := parent.resolve()) in above:
+        raise _refusal(f"{parent} is a link to a folder that holds it; remove the link")
+    for child in _children(parent):
+        yield from _files_under(child, (*above, real)) if child.is_dir() else [child]
 
 
 def _list_split(root: Path, split: str) -> dict[str, list[Path]]:
@@ -62,14 +71,13 @@ def _list_split(root: Path, split: str) -> dict[str, list[Path]]:
     }
     classes: dict[str, list[Path]] = {}
     left_out: list[Path] = []
-    for child in sorted(child for child in top.iterdir() if _visible(child, top)):
+    for child in _children(top):
         if not child.is_dir():
             left_out.append(child)
             continue
         images = classes.setdefault(child.name, [])
-        for file in sorted(child.rglob("*"), key=Path.as_posix):
-            if _visible(file, child) and not file.is_dir():
-                (images if file.suffix.lower() in suffixes else left_out).append(file)
+        for file in _files_under(child):
+            (images if file.suffix.lower() in suffixes else left_out).append(file)
         if split == "train" and not images:
             raise _refusal(f"{child} holds no images; add some, or remove the folder")
     if not any(classes.values()):

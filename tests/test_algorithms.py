@@ -62,6 +62,14 @@ def test_the_oracle_tells_each_algorithm_from_fedavg(start, algorithm):
     assert largest_gap(first, second) > 1e-3
 
 
+@pytest.mark.parametrize("name", ["penalty-in-the-loss", "assigned-vectors", "assigned-parameters"])
+def test_hooks_do_what_they_say_however_they_are_written(sweep, start, name):
+    train = BASE | {"agc": 0.5}
+    weights = only_weights(sweep(architectures=FROM_START, algorithms=[name], train=train))
+    oracle = Oracle(start, make_arrays(), ALGORITHMS["fedprox"], train)
+    assert largest_gap(weights, oracle.server.state_dict()) < 1e-5
+
+
 def test_declared_extras_carry_control_variates(sweep, start):
     train = BASE | {"momentum": 0, "schedule": "constant", "clients_per_round": 2, "rounds": 5}
     entry = {"name": "control-variates"}

@@ -68,6 +68,15 @@ def test_deep_pixels_are_scaled_and_turned_photographs_stood_up(scans):
     assert np.array_equal(turned, np.rot90(sideways, -1))
 
 
+def test_linked_folders_are_followed_and_loops_refused(scans):
+    save("elsewhere/x.png", grey(25))
+    Path(scans, "Train/ill/site").symlink_to(Path("elsewhere").absolute())
+    assert read("folder", path=scans).x_train[:, 0, 0, 0].tolist() == [10, 20, 25, 30]
+    Path("elsewhere/loop").symlink_to(".")
+    with pytest.raises(fedbench.InputError, match="loop is a link"):
+        read("folder", path=scans)
+
+
 def test_mixed_sizes_become_one(scans):
     save("scans/test/well/e.png", grey(50, 9, 9))
     assert read("folder", path=scans).x_test.shape == (2, 256, 256, 3)

@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pytest
@@ -106,6 +107,28 @@ def test_fp16_skips_steps_that_overflow_and_recovers(sweep, monkeypatch, optimiz
     early, late = (only_weights(sweep(train=train | {"rounds": rounds})) for rounds in (1, 6))
     assert torch.equal(early["0.weight"], untrained["0.weight"])
     assert (late["0.weight"] - untrained["0.weight"]).abs().max() > 1e-3
+
+
+def test_fp16_does_not_hide_a_gradient_that_is_never_finite(sweep):
+    @fedbench.algorithm("cusp")
+    class Cusp(fedbench.Algorithm):
+        def compute_gradient(self, visit, batch):
+            batch.backward(batch.loss() + (0 * visit.weights.sum()).sqrt())
+
+    for kind in ("fp32", "fp16"):
+        assert sweep(algorithms=["cusp"], train={"precision": kind}).runs.status[0] == "diverged"
+
+
+def test_a_plug_in_may_draw_from_any_global_generator(sweep):
+    @fedbench.algorithm("noisy")
+    class Noisy(fedbench.Algorithm):
+        def adjust_gradient(self, visit):
+            visit.gradient *= np.random.beta(1, 1) * random.random()
+
+    first = only_weights(sweep(algorithms=["noisy"]))
+    np.random.seed(5)
+    random.seed(5)
+    assert_identical(first, only_weights(sweep(algorithms=["noisy"])))
 
 
 def test_the_loss_scale_grows_after_enough_clean_steps(monkeypatch):

@@ -5,6 +5,7 @@ import ast
 from helpers import ROOT
 
 import fedbench
+from fedbench.hashing import DIGEST_LENGTH
 from fedbench.registry.catalog import Catalog
 
 
@@ -37,3 +38,10 @@ def test_the_harness_names_no_algorithm_or_architecture():
 
 def test_every_public_name_exists():
     assert [name for name in fedbench.__all__ if not callable(getattr(fedbench, name))] == []
+
+
+def test_built_ins_are_recorded_as_shipped():
+    """After editing one, see "Run ids" in docs/development.md."""
+    kinds = ("architecture", "algorithm", "dataset")
+    entries = [entry for kind in kinds for entry in Catalog().entries(kind)]
+    assert [entry.name for entry in entries if len(entry.version) == DIGEST_LENGTH] == []

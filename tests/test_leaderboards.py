@@ -119,6 +119,21 @@ def test_old_and_new_settings_never_share_a_cell(sweep, board):
     assert float(records(board("csv"))["net"]["accuracy"]) == old.runs.accuracy.mean()
 
 
+def test_a_new_label_takes_all_seeds_with_it(sweep, board):
+    sweep(out="out", seeds=[0, 1])
+    sweep(out="out", seeds=[0], architectures=[{"name": "net", "label": "Net"}])
+    assert {name: row["seeds"] for name, row in records(board("csv")).items()} == {"Net": "2"}
+
+
+def test_overridden_options_are_shown_as_they_were_trained(sweep, board):
+    override = {"when": {}, "algorithm": {"fraction": 0.9}, "architecture": {"dropout": 0.5}}
+    sweep(out="out", algorithms=[{"name": "share", "fraction": 0.01}], overrides=[override])
+    row = records(board("csv"))["net"]
+    assert row["algorithm"] == "share (fraction=0.9)"
+    assert row["overrides"] == "dropout=0.5, fraction=0.9"
+    assert "Overrides set dropout=0.5, fraction=0.9 for net." in board()
+
+
 def test_unlike_things_are_split_or_flagged(board):
     store("first", [0.5] * 3)
     store("second", [0.5] * 3)

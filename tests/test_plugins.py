@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
-from helpers import PLUGINS, run_python
+import torch
+from helpers import ROOT, run_python
 
 import fedbench
+from fedbench.registry.catalog import Catalog
 
 LINEAR = """\
 import torch
@@ -26,14 +28,72 @@ def test_an_edited_plug_in_never_reuses_a_result(sweep):
     assert "3.weight" in second.weights(second.runs.run_id[0])
 
 
-def test_nor_does_an_edited_module_that_it_imports(sweep):
-    Path("mine.py").write_text("import my_sizes\n" + LINEAR.replace("(width", "(my_sizes.WIDTH"))
-    counts = []
+@pytest.mark.parametrize("module", ["my_sizes", "my_parts.torch"])
+def test_nor_does_an_edited_module_that_it_imports(sweep, module):
+    code = f"from {module} import WIDTH\n" + LINEAR.replace("(width", "(WIDTH")
+    Path("mine.py").write_text(code)
+    Path("my_parts").mkdir()
     for width in (2, 10):
-        Path("my_sizes.py").write_text(f"WIDTH = {width}")
-        counts.append(sweep(out="out", **MINE).runs.iloc[0][["run_id", "parameters"]])
-    assert counts[0].run_id != counts[1].run_id
-    assert [count.parameters for count in counts] == [109 * 2 + 9, 109 * 10 + 33]
+        Path(module.replace(".", "/") + ".py").write_text(f"WIDTH = {width}")
+        results = sweep(out="out", **MINE)
+        assert len(results.weights(results.runs.run_id[0])["1.bias"]) == width
+        assert results.runs.parameters[0] == 112 * width + 3
+
+
+def test_nor_does_a_notebooks_redefined_helper(sweep):
+    notebook, ids = {"__name__": "notebook"}, []
+    exec(LINEAR.replace("Flatten()", "Flatten(), activation()"), notebook)
+    for name in ("ReLU", "ReLU", "Tanh"):
+        exec(f"def activation(): return torch.nn.{name}()", notebook)
+        ids.append(sweep(architectures=["mine"]).runs.run_id[0])
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_nor_does_an_edited_copy_of_a_built_in(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedbench.registry.catalog.BUILTIN", tmp_path)
+    Path("algorithms").mkdir()
+    code, versions = (ROOT / "algorithms/fedprox.py").read_text(), []
+    for text in (code, code.replace("alpha=", "alpha=2 * "), code.replace("alpha=", "alpha=3 * ")):
+        Path("algorithms/mine.py").write_text(text)
+        versions.append(Catalog().find("algorithm", "fedprox").version)
+    assert versions[0] == "1"
+    assert len(set(versions)) == 3
+
+
+def test_one_plug_in_may_import_another(sweep):
+    Path("mine.py").write_text(LINEAR)
+    Path("more.py").write_text(
+        "import functools, fedbench, mine\n"
+        "fedbench.architecture('wide')(functools.partial(mine.mine, width=9))"
+    )
+    results = sweep(plugins=["more.py", "mine.py"], architectures=["mine", "wide"])
+    assert list(results.runs.parameters) == [112 * 2 + 3, 112 * 9 + 3]
+
+
+def test_a_librarys_factory_gets_the_number_of_classes():
+    fedbench.architecture("squeeze")(lambda **options: torch.nn.Linear(1, options["num_classes"]))
+    assert fedbench.create_model("squeeze", 7).out_features == 7
+
+
+def test_logits_for_other_classes_fail_the_run(sweep):
+    Path("mine.py").write_text(LINEAR.replace("(width, num_classes)", "(width, 1000)"))
+    assert "logits of shape (7, 1000), not (7, 3)" in sweep(**MINE).runs.error[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "message"),
+    [
+        ("def adjust_gradients(self, visit): ...", {}, "did you mean 'adjust_gradient'"),
+        ("def aggregate_fit(self, results): ...", {}, "aggregate_fit is not a hook"),
+        ("def __init__(self, mu=1): self.mu = mu", {}, "has no __init__"),
+        ("mu = 0.1", {"mu": 1}, "mu: is no option until it has a type"),
+    ],
+)
+def test_an_algorithm_is_never_fedavg_by_mistake(sweep, body, options, message):
+    head = "import fedbench\n@fedbench.algorithm('a')\nclass A(fedbench.Algorithm):\n    "
+    Path("mine.py").write_text(head + body)
+    with pytest.raises(fedbench.InputError, match=message):
+        sweep(plugins=["mine.py"], architectures=["resnet"], algorithms=[{"name": "a"} | options])
 
 
 def test_a_specs_plug_ins_are_its_own(sweep):
@@ -119,6 +179,6 @@ def test_a_program_sweeps_its_own_entries_with_no_main_guard(arguments):
 
 
 def test_list_shows_built_ins_and_plug_ins_with_their_options(cli):
-    listed = cli("list", "--plugin", PLUGINS[0]).stdout
+    listed = cli("list", "--plugin", str(ROOT / "tests/plugins/nets.py")).stdout
     for expected in ("fedconv", "block=invertup", "fedavg-share", "dirichlet", "one-pixel", "demo"):
         assert expected in listed

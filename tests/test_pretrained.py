@@ -69,6 +69,13 @@ def test_any_other_mismatch_is_an_error(change, message):
         nano(10, pretrained="weights.pt")
 
 
+def test_files_of_one_name_are_told_apart(sweep, start):
+    Path("other").mkdir()
+    torch.save({name: t + 1 for name, t in start.state_dict().items()}, "other/start.pt")
+    entry = {"name": "net", "grid": {"pretrained": ["start.pt", "other/start.pt"]}}
+    assert sweep(architectures=[entry]).runs.architecture_label.nunique() == 2
+
+
 def test_buffers_that_the_model_derives_may_be_in_the_file():
     model = fedbench.create_model("swin", 10, size="nano")
     assert dict(model.named_buffers()).keys() - model.state_dict().keys()

@@ -232,7 +232,7 @@ def test_progress_is_plain_in_a_log_and_live_on_a_terminal(cli, spec_file, monke
     log = cli(*command).stdout
     assert "\x1b" not in log
     assert "[2/2] net + yogi: accuracy" in log
-    assert Path("runs/spec/leaderboard.md").exists()
+    assert Path("runs", Path.cwd().name, "leaderboard.md").exists()
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     live = cli(*command, "--out", "live").stdout

@@ -15,8 +15,9 @@ from fedbench.engine import optimizers
 from fedbench.engine.feed import Feed
 from fedbench.engine.hooks import Algorithm, Batch, Visit
 from fedbench.engine.precision import LossScale, forward
+from fedbench.engine.randomness import reseed
 from fedbench.engine.resident import ResidentModel
-from fedbench.hashing import stream, stream_seed
+from fedbench.hashing import stream
 from fedbench.spec.schema import Train
 
 
@@ -39,8 +40,7 @@ class Trainer:
     ) -> Tensor:
         """Train the loaded model in place. Returns its mean training loss."""
         train = self.train
-        # Dropout and the like draw from the global generator.
-        torch.manual_seed(stream_seed(self.seed, "layers", visit.round, client))
+        reseed(self.seed, "layers", visit.round, client)
         self.model.module.train()
         clipped = self.model.parameters_except(self.head) if train.agc else []
         steps = train.local_epochs * math.ceil(len(examples) / train.batch_size)
@@ -53,8 +53,10 @@ class Trainer:
                     labels
                 )
                 with torch.no_grad():
+                    self.model.reattach()
                     skip = loss_scale.observe(visit.gradient) if loss_scale else None
                     self.algorithm.adjust_gradient(visit)
+                    self.model.reattach()
                     self._clip(clipped)
                     optimizers.step(
                         train, visit.weights, visit.gradient, optimizer_state, visit.lr, skip
@@ -62,6 +64,7 @@ class Trainer:
                 visit.steps += 1
         with torch.no_grad():
             self.algorithm.finish_visit(visit)
+            self.model.reattach()
         return total_loss / (train.local_epochs * len(examples))
 
     def _compute_gradient(
@@ -72,6 +75,10 @@ class Trainer:
 
         def loss() -> Tensor:
             logits = forward(self.model.module, images, self.train.precision)
+            if logits.shape != (wanted := (len(labels), self.feed.num_classes)):
+                raise ValueError(
+                    f"the model gave logits of shape {tuple(logits.shape)}, not {wanted}"
+                )
             return F.cross_entropy(logits, labels, label_smoothing=self.train.label_smoothing)
 
         def backward(value: Tensor) -> None:
@@ -80,7 +87,7 @@ class Trainer:
             if loss_scale:
                 visit.gradient.div_(loss_scale.scale)
 
-        with _tolerating_one_image(self.model.module, len(labels)):
+        with self.model.differentiable(), _tolerating_one_image(self.model.module, len(labels)):
             self.algorithm.compute_gradient(visit, Batch(images, labels, loss, backward))
         if not losses:
             raise RuntimeError("compute_gradient must call batch.backward(loss)")

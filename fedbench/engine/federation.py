@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import Protocol
 
 import numpy as np
@@ -13,11 +12,12 @@ from fedbench.data.arrays import Indices
 from fedbench.engine import optimizers
 from fedbench.engine.client import Trainer
 from fedbench.engine.evaluation import Scores, evaluate
-from fedbench.engine.hooks import Scope, Server, Visit
+from fedbench.engine.hooks import Scope, Server, Vectors, Visit
 from fedbench.engine.precision import LossScale
+from fedbench.engine.randomness import reseed
 from fedbench.engine.resident import Weights
 from fedbench.engine.traffic import Traffic
-from fedbench.hashing import stream, stream_seed
+from fedbench.hashing import stream
 
 Tensors = dict[str, Tensor]
 
@@ -91,11 +91,13 @@ class Federation:
                 mean.add_(trained[kind], alpha=share)
         if scales:
             self._loss_scale = LossScale.lowest(scales)
+            if self._loss_scale.scale < 1:  # or every step would be skipped, and the run be "done"
+                raise Diverged("the gradient is not finite at any loss scale")
         self._aggregate(update, means, uploads, len(cohort))
         return _finite(float(loss), "the training loss")
 
     def evaluate(self) -> Scores:
-        torch.manual_seed(stream_seed(self._seed, "evaluation", self.round))
+        reseed(self._seed, "evaluation", self.round)
         scores = evaluate(self._model, self._trainer.feed, self._train.precision, self._models())
         _finite(scores.loss, "the test loss")
         return scores
@@ -144,7 +146,7 @@ class Federation:
             weights=model.weights,
             gradient=model.gradient,
             received=received["parameters"],
-            extras=MappingProxyType(broadcast | kept | self._new_extras("upload")),
+            extras=Vectors(broadcast | kept | self._new_extras("upload")),
             split=model.split,
             round=self.round,
             examples=len(examples),
@@ -166,7 +168,7 @@ class Federation:
         server = Server(
             weights=before["parameters"],
             update=self._model.without_local_part(update),
-            extras=MappingProxyType(self._extras | uploads),
+            extras=Vectors(self._extras | uploads),
             round=self.round,
             cohort_size=size,
             clients=len(self._clients),

@@ -1,5 +1,6 @@
 """Batches for a model, from uint8 pixels that stay on the device when they fit."""
 
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -34,7 +35,7 @@ class Feed:
         self._shape = (train.image_size,) * 2 if train.image_size else data.x_train.shape[1:3]
         self._mean = torch.tensor(train.mean or DEFAULT_MEAN, device=device).view(3, 1, 1)
         self._std = torch.tensor(train.std or DEFAULT_STD, device=device).view(3, 1, 1)
-        self.test_size = len(data.y_test)
+        self.test_size, self.num_classes = len(data.y_test), data.num_classes
 
     def epoch(self, examples: Indices, rng: Generator) -> Iterator[tuple[Tensor, Tensor]]:
         """All of `examples` once, shuffled. The last batch may be short."""
@@ -70,4 +71,8 @@ class Feed:
 
 def _fits(size: int, device: torch.device) -> bool:
     """Half of a card's free memory is left to the model. Otherwise pixels stay memory-mapped."""
-    return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2
+    if device.type != "cuda":
+        return True
+    gc.collect()  # or this worker's last run would count as memory in use
+    torch.cuda.empty_cache()
+    return size < torch.cuda.mem_get_info(device)[0] / 2

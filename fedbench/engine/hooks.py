@@ -3,6 +3,8 @@
 Weights, gradients and extra tensors are flat vectors over the model's trainable parameters.
 """
 
+import difflib
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -11,6 +13,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from fedbench.data.arrays import Indices
+from fedbench.errors import InputError
 
 Scope = Literal["server", "broadcast", "client", "upload"]
 
@@ -32,15 +35,33 @@ class Extra:
             raise ValueError(f"the scope {self.scope!r} is not one of {get_args(Scope)}")
 
 
+class Vectors(dict[str, Tensor]):
+    """Assigning copies into the engine's own vector, which a new tensor would leave behind."""
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        self[name].detach().copy_(value.detach())
+
+
+class _AssignedInPlace:
+    """As `Vectors`, for attributes: `visit.gradient = visit.gradient + x` does what it says."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        held = vars(self).get(name)
+        if isinstance(held, Tensor) and isinstance(value, Tensor):
+            held.detach().copy_(value.detach())
+        else:
+            super().__setattr__(name, value)
+
+
 @dataclass
-class Visit:
+class Visit(_AssignedInPlace):
     """One client's training in one round."""
 
     model: nn.Module
-    weights: Tensor  # the model's parameters are views of it
+    weights: Tensor  # the parameters are views of it; a loss may use either
     gradient: Tensor
     received: Tensor  # the weights at the start of the visit: read only
-    extras: Mapping[str, Tensor]  # broadcast (read only), client and upload: change in place
+    extras: dict[str, Tensor]  # broadcast (read only), client and upload: change in place
     split: Callable[[Tensor], tuple[Tensor, ...]]  # a vector as views, one for each parameter
     round: int  # from 1
     examples: int
@@ -56,13 +77,13 @@ class Batch:
     backward: Callable[[Tensor], None]  # sets the visit's gradient to that of a loss
 
 
-@dataclass(frozen=True)
-class Server:
+@dataclass
+class Server(_AssignedInPlace):
     """The end of a round. Means are weighted by the examples that each client trained on."""
 
     weights: Tensor  # change in place
     update: Tensor  # the mean of (client's weights - these weights)
-    extras: Mapping[str, Tensor]  # server, broadcast and the mean uploads: change in place
+    extras: dict[str, Tensor]  # server, broadcast and the mean uploads: change in place
     round: int
     cohort_size: int
     clients: int
@@ -93,3 +114,18 @@ class Algorithm:
 
     def update_server(self, server: Server) -> None:
         server.weights.add_(server.update)
+
+
+def check_hooks(algorithm: Algorithm) -> None:
+    """Refuse a method that was meant as a hook, or the algorithm would be FedAvg in silence."""
+    hooks = [name for name in vars(Algorithm) if not name.startswith("_")]
+    unused = [name for name in hooks if getattr(type(algorithm), name) is getattr(Algorithm, name)]
+    for name, _ in inspect.getmembers(type(algorithm), inspect.isfunction):
+        if name.startswith("_") or name in hooks:
+            continue
+        cutoff = 0 if unused == hooks else 0.75
+        for nearest in difflib.get_close_matches(name, unused, n=1, cutoff=cutoff):
+            raise InputError(
+                f"{type(algorithm).__name__}.{name} is not a hook; did you mean {nearest!r}? "
+                "A helper's name starts with an underscore"
+            )

@@ -1,6 +1,7 @@
 """One model that stays on the device, and whose whole state is three flat vectors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,10 @@ class ResidentModel:
     def __init__(self, module: nn.Module, device: torch.device, local: Iterable[str] = ()) -> None:
         self.module, self.device = module.to(device), device
         state = self._state()
-        local_ids = {id(state[name]) for name in local}
+        local_names = set(local)
+        for name in local_names - state.keys():
+            raise ValueError(f"local_tensors gave {name!r}, which is not in the model's state dict")
+        local_ids = {id(state[name]) for name in local_names}
         self._names: dict[str, list[str]] = {kind: [] for kind in _DTYPES}
         # By identity, so that tied tensors are held once.
         for name, tensor in {id(tensor): (name, tensor) for name, tensor in state.items()}.values():
@@ -28,10 +32,15 @@ class ResidentModel:
         self.parameters = by_kind["parameters"]
         self.weights = self._flatten(self.parameters, torch.float32)
         self.gradient = torch.zeros_like(self.weights)
-        views = zip(
-            self.parameters, self.split(self.weights), self.split(self.gradient), strict=True
+        self._homes = list(
+            zip(
+                self.parameters,
+                self.split(self.weights.detach()),
+                self.split(self.gradient),
+                strict=True,
+            )
         )
-        for parameter, weight, gradient in views:
+        for parameter, weight, gradient in self._homes:
             parameter.data, parameter.grad = weight, gradient
 
         self._local_positions = {
@@ -54,9 +63,34 @@ class ResidentModel:
         excluded = {id(state[name]) for name in names}
         return [parameter for parameter in self.parameters if id(parameter) not in excluded]
 
+    @contextmanager
+    def differentiable(self) -> Iterator[None]:
+        """Inside, a loss may be written over the flat weights as well as over the parameters."""
+        self.weights.requires_grad_()
+        try:
+            yield
+        finally:
+            self.weights.requires_grad_(False)
+
     def set_gradient(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        torch.cat([gradient.reshape(-1) for gradient in gradients], out=self.gradient)
+        inputs = [self.weights, *self.parameters]
+        direct, *found = torch.autograd.grad(loss, inputs, allow_unused=True)
+        parts = []
+        for (parameter, _, home), gradient in zip(self._homes, found, strict=True):
+            parts.append((torch.zeros_like(home) if gradient is None else gradient).reshape(-1))
+            if parameter.grad is not home:
+                parameter.grad = home
+        torch.cat(parts, out=self.gradient)
+        if direct is not None:
+            self.gradient.add_(direct)
+
+    def reattach(self) -> None:
+        """Take in what a layer or hook assigned to `.data` or `.grad`, and make views again."""
+        for parameter, weight, gradient in self._homes:
+            if parameter.data_ptr() != weight.data_ptr():
+                parameter.data = weight.copy_(parameter.data)
+            if (assigned := parameter.grad) is not gradient:
+                parameter.grad = gradient if assigned is None else gradient.copy_(assigned)
 
     def read(self) -> Weights:
         """The present state. Its parameters are the live vector, not a copy."""
@@ -69,6 +103,7 @@ class ResidentModel:
 
     @torch.no_grad()
     def load(self, weights: Weights) -> None:
+        self.reattach()
         self.weights.copy_(weights["parameters"])
         state = self._state()
         for kind in ("buffers", "counters"):

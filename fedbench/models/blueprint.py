@@ -42,6 +42,10 @@ class Blueprint:
     def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
         """Height and width: as asked for, or else the model's own, or else the dataset's."""
         size = self._size_argument() or getattr(model, "image_size", None)
+        if isinstance(size, tuple | list):
+            if len(set(size)) != 1:
+                raise InputError(f"the model's image_size is {size}; only squares are supported")
+            size = size[0]
         return (size, size) if isinstance(size, int) else self.image_shape
 
     def head(self, model: nn.Module) -> Head:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbench.errors import InputError
-from fedbench.hashing import arrays_digest, digest
+from fedbench.hashing import arrays_digest, digest, path_digest
 
 # For each tensor of the classifier, the dimensions that grow with the number of classes.
 Head = dict[str, set[int]]
@@ -60,7 +60,8 @@ def from_hub(model: nn.Module) -> Pretrained:
     except Exception as error:  # the hub's client raises many unrelated types
         raise InputError(
             f"could not get {name} from the Hugging Face hub ({type(error).__name__}); check the "
-            "connection, or download its model.safetensors and give that file's path"
+            "connection, or download its model.safetensors and give that file's path, with "
+            f"train.mean {list(config['mean'])} and train.std {list(config['std'])}"
         ) from error
     tag = config.get("tag") or name
     return Pretrained(tag, source.state_dict(), list(config["mean"]), list(config["std"]))
@@ -86,7 +87,8 @@ def from_file(file: Path) -> Pretrained:
     tensors = {name: tensor.detach() for name, tensor in content.items()}
     if all(name.startswith("module.") for name in tensors):  # saved from DataParallel
         tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
-    return Pretrained(file.name, tensors)
+    # Many files are called weights.safetensors, so the name alone would not say which.
+    return Pretrained(f"{file.name} {path_digest(file)[:6]}", tensors)
 
 
 def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedbench.data.partitions import PARTITIONS
 from fedbench.errors import InputError, at, unknown
 from fedbench.registry.entry import Entry, Kind, find_path
-from fedbench.registry.plugins import BUILTIN, load_file, program_entries
+from fedbench.registry.plugins import BUILTIN, load_file, program_entries, versioned
 
 # Keys that a spec reads itself, so that no option may have their name.
 RESERVED = ("name", "label", "grid", "partition")
@@ -14,7 +14,7 @@ RESERVED = ("name", "label", "grid", "partition")
 
 class Catalog:
     def __init__(self, plugins: Sequence[Path] = (), folder: Path = Path()) -> None:
-        self._plugin_entries: list[Entry] = []
+        self._plugin_entries: dict[object, Entry] = {}
         self._by_kind: dict[Kind, dict[str, Entry]] = {}
         for index, plugin in enumerate(plugins):
             with at("plugins", index):
@@ -24,13 +24,17 @@ class Catalog:
                         f"{plugin} defines no entry; mark one with @fedbench.architecture, "
                         "@fedbench.algorithm or @fedbench.dataset"
                     )
-                self._plugin_entries += entries
+            for entry in entries:
+                # One plug-in may import another, whose entries then come twice.
+                place = (entry.file, entry.kind, entry.name)
+                if entry.file == entry.plugin or place not in self._plugin_entries:
+                    self._plugin_entries[place] = entry
 
     def find(self, kind: Kind, name: str) -> Entry:
         entry = self.names(kind).get(name.casefold())
         if entry is None:
             raise InputError(unknown(kind, name, self.names(kind)))
-        return entry
+        return versioned(entry)
 
     def entries(self, kind: Kind) -> list[Entry]:
         return list(dict.fromkeys(self.names(kind).values()))
@@ -39,7 +43,7 @@ class Catalog:
         """Entries by case-folded name and alias. Built-ins of a kind load when first asked for."""
         if kind not in self._by_kind:
             own = [entry for entry in program_entries.values() if entry.kind == kind]
-            plugged = [entry for entry in self._plugin_entries if entry.kind == kind]
+            plugged = [entry for entry in self._plugin_entries.values() if entry.kind == kind]
             builtins = _builtins(kind)
             # A spec's plug-in comes before what the program happens to have imported.
             self._by_kind[kind] = _index(builtins + own) | _index(builtins + plugged)

@@ -32,8 +32,8 @@ class Entry:
     version: str
     aliases: tuple[str, ...] = ()
     citation: str = ""
-    file: Path | None = None
-    loaded_by_path: bool = False
+    file: Path | None = None  # that defines it
+    plugin: Path | None = None  # that was loaded by path to get it
 
     @property
     def summary(self) -> str:
@@ -62,7 +62,14 @@ class Entry:
         return options
 
     def call(self, options: Mapping[str, Any], **supplied: Any) -> Any:
-        wanted = {name: value for name, value in supplied.items() if self.takes(name)}
+        parameters = inspect.signature(self.factory).parameters
+        # A library's factory, such as torchvision's, takes the classes among its **kwargs.
+        is_open = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        wanted = {
+            name: value
+            for name, value in supplied.items()
+            if name in parameters or (is_open and name == "num_classes")
+        }
         with blame(self.file, f"building the {self.kind} {self.name!r}"):
             return self.factory(**wanted, **options)
 

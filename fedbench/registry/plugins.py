@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from fedbench.errors import InputError, blame
-from fedbench.hashing import bytes_digest, digest
+from fedbench.hashing import bytes_digest, digest, path_digest
 from fedbench.registry.entry import Entry, Kind
-from fedbench.registry.sources import code_files, files_digest
+from fedbench.registry.sources import expose_neighbours, files_digest, is_as_shipped
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ _file_entries: ContextVar[list[Entry] | None] = ContextVar("file_entries", defau
 class _Decorator:
     """`@fedbench.architecture("name")`, `@fedbench.algorithm(...)` or `@fedbench.dataset(...)`.
 
-    `version` counts for built-ins only: any other entry's version is the digest of its code.
+    `version` counts for unedited built-ins: any other entry's version is its code's digest.
     """
 
     kind: Kind
@@ -50,13 +50,13 @@ class _Decorator:
         def register(factory: Factory) -> Factory:
             if self.kind == "algorithm":
                 _make_record(factory)
-            file = _source_file(factory)
-            is_builtin = file is not None and file.parent == BUILTIN / f"{self.kind}s"
+            # Where the decorator stands, since the factory may be a library's or a partial.
+            file = _file_of(sys._getframe(1).f_globals)
             entry = Entry(
                 self.kind,
                 name,
                 factory,
-                str(version) if is_builtin and version else _code_digest(factory, file),
+                _version(factory, file, version),
                 tuple(aliases),
                 citation,
                 file,
@@ -64,6 +64,8 @@ class _Decorator:
             if (collected := _file_entries.get()) is None:
                 program_entries[self.kind, name.casefold()] = entry
             else:
+                if any((each.kind, each.name) == (entry.kind, name) for each in collected):
+                    raise InputError(f"two {self.kind}s in {file} are named {name!r}; rename one")
                 collected.append(entry)
             return factory
 
@@ -88,12 +90,7 @@ def _run_file(file: Path, code_digest: str) -> list[Entry]:
     module = ModuleType(f"fedbench_plugin_{digest([str(file), code_digest])}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    neighbours = code_files(file) - {file}
-    if neighbours:
-        sys.path.insert(0, str(file.parent))
-        # A module imported before may be out of date, or another folder's of the same name.
-        for neighbour in neighbours:
-            sys.modules.pop(neighbour.stem, None)
+    expose_neighbours(file)
     entries: list[Entry] = []
     token = _file_entries.set(entries)
     try:
@@ -104,9 +101,8 @@ def _run_file(file: Path, code_digest: str) -> list[Entry]:
     return [
         dataclasses.replace(
             entry,
-            file=file,
+            plugin=file,
             version=entry.version if entry.file == file else digest([entry.version, code_digest]),
-            loaded_by_path=True,
         )
         for entry in entries
     ]
@@ -116,16 +112,33 @@ def _make_record(algorithm_class: Any) -> None:
     if not inspect.isclass(algorithm_class):
         raise TypeError("an algorithm is a class that derives from fedbench.Algorithm")
     if "__dataclass_fields__" not in vars(algorithm_class):
+        if "__init__" in vars(algorithm_class):
+            raise TypeError("an algorithm has no __init__: declare options as `mu: float = 0.1`")
         doc = algorithm_class.__doc__
         dataclasses.dataclass(frozen=True, kw_only=True)(algorithm_class)
         algorithm_class.__doc__ = doc
 
 
-def _source_file(factory: Callable[..., Any]) -> Path | None:
-    name = getattr(sys.modules.get(factory.__module__), "__file__", None)
+def _file_of(module_globals: Mapping[str, Any]) -> Path | None:
+    name = module_globals.get("__file__")
     return Path(name).resolve() if name and Path(name).is_file() else None
 
 
-def _code_digest(factory: Callable[..., Any], file: Path | None) -> str:
-    # A notebook has no file, but the pickle of a function holds all that it refers to.
-    return files_digest(file) if file else bytes_digest(cloudpickle.dumps(factory))
+def home_of(factory: Callable[..., Any]) -> Path | None:
+    return _file_of(getattr(inspect.getmodule(factory), "__dict__", {}))
+
+
+def _version(factory: Callable[..., Any], file: Path | None, declared: int | None) -> str:
+    if file is None:
+        return ""  # see `versioned`
+    if declared and is_as_shipped(file):
+        return str(declared)
+    return digest([files_digest(file), path_digest(home_of(factory) or file)])
+
+
+def versioned(entry: Entry) -> Entry:
+    """A notebook's entry has no file. Its pickle holds all that it refers to at this moment."""
+    if entry.version:
+        return entry
+    with blame(None, f"taking the digest of {entry.name!r}, which is in no file,"):
+        return dataclasses.replace(entry, version=bytes_digest(cloudpickle.dumps(entry.factory)))

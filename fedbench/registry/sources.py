@@ -1,13 +1,21 @@
 """The source files that a plug-in is made of, so that changed code never reuses a result."""
 
 import ast
+import importlib
+import sys
+from functools import cache
 from pathlib import Path
 
-from fedbench.hashing import digest, path_digest
+from fedbench.hashing import DIGEST_LENGTH, digest, path_digest
 
 
 def files_digest(file: Path) -> str:
     return digest(sorted(map(path_digest, code_files(file))))
+
+
+def is_as_shipped(file: Path) -> bool:
+    """A built-in that nobody has edited, so that its declared version can be believed."""
+    return path_digest(file) in _shipped_digests()
 
 
 def code_files(file: Path) -> set[Path]:
@@ -25,6 +33,22 @@ def code_files(file: Path) -> set[Path]:
             elif (package := file.with_name(name)).is_dir():
                 waiting.extend(package.rglob("*.py"))
     return found
+
+
+def expose_neighbours(file: Path) -> None:
+    """Let `file` import what is beside it, afresh: an earlier import may be out of date."""
+    others = code_files(file) - {file}
+    if names := {other.relative_to(file.parent).parts[0].removesuffix(".py") for other in others}:
+        sys.path.insert(0, str(file.parent))
+        importlib.invalidate_caches()
+        for module in [module for module in sys.modules if module.partition(".")[0] in names]:
+            del sys.modules[module]
+
+
+@cache
+def _shipped_digests() -> set[str]:
+    lines = Path(__file__).with_name("shipped.sha256").read_text(encoding="utf-8").splitlines()
+    return {line[:DIGEST_LENGTH] for line in lines}
 
 
 def _imported_names(file: Path) -> set[str]:

@@ -21,9 +21,16 @@ def caveats(cells: Sequence[Cell]) -> Iterator[str]:
     for kind in ("architecture", "algorithm"):
         by_label: dict[str, list[Cell]] = defaultdict(list)
         for cell in cells:
-            by_label[getattr(cell.listing.labels, kind)].append(cell)
+            if not cell.listing.overrides:
+                by_label[getattr(cell.listing.labels, kind)].append(cell)
         for label, namesakes in by_label.items():
             yield from _unequal(label, namesakes, partial(_entry_settings, kind))
+    by_override: dict[str, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        by_override[cell.listing.overrides].append(cell)
+    for options, some in by_override.items():
+        if options:
+            yield f"Overrides set {options} for {_names(some, cells)}."
     if (gap := max(cell.listing.settings["train"]["eval_every"] for cell in cells)) > 1:
         yield f"Accuracy was measured every {gap} rounds, so a target may have been reached sooner."
     for cell in cells:

@@ -112,6 +112,7 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
         for cell in section.cells:
             yield {
                 **dict(cell.listing.labels),
+                "overrides": cell.listing.overrides,
                 "rounds": cell.listing.settings["train"]["rounds"],
                 "seeds": len(cell.runs),
                 **{name: cell.statuses[name] for name in ("done", "diverged", "failed", "running")},

@@ -30,7 +30,7 @@ CURVE_COLUMNS = (
 
 
 class Results:
-    """What `fedbench.sweep` and `fedbench.load` return. docs/python.md lists the columns."""
+    """What `fedbench.sweep` and `fedbench.load` return. docs/results.md lists the columns."""
 
     def __init__(
         self, folder: StudyFolder, target: float | None = None, only: Collection[str] | None = None

@@ -37,10 +37,13 @@ def read_runs(folder: StudyFolder) -> list[StoredRun]:
     """Every run in the folder: the latest sweep's first, in the order of its spec."""
     listings = [run.listing() for run in folder.runs()]
     listings.sort(key=lambda listing: (-listing.listed_at, listing.position))
+    latest: dict[str, Listing] = {}
     current: dict[Labels, str] = {}
     seats: dict[tuple[Labels, int], str] = {}
     runs = []
     for listing in listings:
+        # Seeds that the latest sweep did not name still belong to its cell.
+        listing.labels = latest.setdefault(listing.settings_id, listing).labels
         is_current = (
             current.setdefault(listing.labels, listing.settings_id) == listing.settings_id
             and seats.setdefault((listing.labels, listing.settings["seed"]), listing.run_id)

@@ -12,9 +12,9 @@ from fedbench.report.boards import Report
 UNWRAPPED_WIDTH = 1000
 
 
-def make_console(*, stderr: bool = False) -> Console:
+def make_console() -> Console:
     """Prints text as it is: a label in square brackets is no markup."""
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = UNWRAPPED_WIDTH
     return console

@@ -15,8 +15,8 @@ from fedbench.data.arrays import Indices
 from fedbench.engine.client import Trainer
 from fedbench.engine.federation import Diverged, Federation
 from fedbench.engine.feed import Feed
+from fedbench.engine.randomness import reseed
 from fedbench.engine.resident import ResidentModel
-from fedbench.hashing import stream_seed
 from fedbench.models.blueprint import Blueprint
 from fedbench.registry.entry import Entry
 from fedbench.runner import machine, staging
@@ -121,7 +121,7 @@ class Job:
         state.seconds += time.perf_counter() - started
 
     def _federation(self, device: torch.device, checkpoint: Checkpoint) -> Federation:
-        torch.manual_seed(stream_seed(self.seed, "weights"))
+        reseed(self.seed, "weights")
         module = self.blueprint.build()
         if self.weights:  # already fitted: at most the head is missing
             module.load_state_dict(safetensors.torch.load_file(self.weights), strict=False)

@@ -12,6 +12,7 @@ from functools import cache
 import torch
 
 import fedbench
+from fedbench.engine.randomness import borrowed_generators
 from fedbench.errors import InputError, unknown
 from fedbench.registry.plugins import BUILTIN
 
@@ -50,7 +51,7 @@ def repeatable(device: torch.device, threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     try:
         with (
-            torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+            borrowed_generators(device),
             torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
         ):
             yield

@@ -4,6 +4,7 @@ All that can be known to be wrong is refused here, before anything trains.
 """
 
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +16,14 @@ from fedbench.data.arrays import Dataset, Indices
 from fedbench.data.partitions import mean_ks
 from fedbench.engine import optimizers
 from fedbench.engine.feed import DEFAULT_MEAN, DEFAULT_STD
-from fedbench.engine.hooks import Algorithm
+from fedbench.engine.hooks import Algorithm, check_hooks
+from fedbench.engine.randomness import borrowed_generators
 from fedbench.errors import InputError, at, blame, format_key
 from fedbench.hashing import arrays_digest, digest, path_digest, stream
 from fedbench.models.blueprint import Blueprint
 from fedbench.models.weights import Pretrained
 from fedbench.registry.entry import plain
-from fedbench.spec.choices import Choice
+from fedbench.spec.choices import Choice, show_options
 from fedbench.spec.design import KINDS, Cell, Design
 from fedbench.spec.schema import Train
 from fedbench.spec.source import SpecSource
@@ -60,7 +62,7 @@ class _Split:
 
 def plan(source: SpecSource) -> list[PlannedRun]:
     # Building models draws from the global generator, which is the caller's.
-    with at(source=source.origin), torch.random.fork_rng(devices=[]):
+    with at(source=source.origin), borrowed_generators(torch.device("cpu")):
         return _Planner(source).runs()
 
 
@@ -80,6 +82,8 @@ class _Planner:
             for cell in self._design.cells(choice, has_clients=data.client_train is not None):
                 runs.extend(self._runs_of(cell, data, len(runs)))
         self._design.warn_of_unused_overrides()
+        if any(run.train.warmup_rounds >= run.train.rounds for run in runs):
+            warnings.warn("warmup_rounds is not below rounds, so lr is never reached", stacklevel=1)
         # Seed by seed, so that a sweep stopped early has a whole table.
         return sorted(runs, key=lambda run: self._spec.seeds.index(run.seed))
 
@@ -105,6 +109,7 @@ class _Planner:
                 settings=settings,
                 labels=labels,
                 note=self._spec.note,
+                overrides=show_options(cell.architecture.overridden | cell.algorithm.overridden),
                 listed_at=self._listed_at,
                 position=position + offset,
                 parameters=model.parameters,
@@ -172,7 +177,7 @@ class _Planner:
                 pairs = [(getattr(cell, kind), getattr(twin, kind)) for kind in KINDS]
                 own, other = next(pair for pair in pairs if pair[0].place != pair[1].place)
                 if own.key == other.key:
-                    raise InputError("holds the same value twice; remove one", *own.key, "grid")
+                    raise InputError(problem.format("another value of its grid"), *own.key)
                 raise InputError(problem.format(format_key(other.key)), *own.key)
 
 
@@ -184,6 +189,7 @@ def _count_client_extras(choice: Choice) -> int:
     algorithm = choice.entry.call(choice.options)
     if not isinstance(algorithm, Algorithm):
         raise InputError(f"{choice.entry.name} should derive from fedbench.Algorithm")
+    check_hooks(algorithm)
     with blame(choice.entry.file, f"declaring the extras of {choice.entry.name!r}"):
         return sum(extra.scope == "client" for extra in algorithm.extras().values())
 
@@ -210,7 +216,7 @@ def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> d
         "dataset": _describe(cell.dataset, source) | {"digest": data.digest},
         "partition": _describe(cell.partition, cell.partition.options),
         "architecture": _describe(cell.architecture, cell.architecture.options)
-        | {"weights": weights},
+        | {"weights": weights, "parameters": model.parameters},
         "algorithm": _describe(cell.algorithm, cell.algorithm.options),
         "train": train.model_dump(mode="json"),
     }

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -99,8 +100,12 @@ class Sweep:
             )
 
     def _bytes_to_come(self, run: PlannedRun) -> int:
-        written = self.folder.run(run.listing.run_id).checkpoint.glob("*")
-        return max(0, run.checkpoint_bytes - sum(file.stat().st_size for file in written))
+        written = 0
+        with suppress(FileNotFoundError):  # another sweep is replacing them as we look
+            for file in self.folder.run(run.listing.run_id).checkpoint.iterdir():
+                with suppress(FileNotFoundError):
+                    written += file.stat().st_size
+        return max(0, run.checkpoint_bytes - written)
 
     def _train(self, console: Console) -> None:
         folder = StudyFolder(self.folder.path.resolve())

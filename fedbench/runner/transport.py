@@ -1,7 +1,7 @@
 """How a job travels to a worker. Nothing here is ever stored."""
 
+import inspect
 import io
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,22 +10,24 @@ import cloudpickle
 
 from fedbench.errors import InputError
 from fedbench.registry.entry import Entry
-from fedbench.registry.plugins import load_file
+from fedbench.registry.plugins import home_of, load_file
 from fedbench.runner.job import Job
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, Entry) and value.loaded_by_path:
-            return _load_again, (value.file, value.kind, value.name, value.version)
+        if isinstance(value, Entry) and value.plugin:
+            return _load_again, (value.plugin, value.kind, value.name, value.version)
         return super().reducer_override(value)
 
 
 def pack(job: Job) -> bytes:
     """An entry from a file goes as its path. One that the program defined goes as its code,
     so that a script needs no `__main__` guard and a notebook needs no file."""
-    own = [entry for entry in (job.blueprint.entry, job.algorithm) if not entry.loaded_by_path]
-    modules = {sys.modules.get(entry.factory.__module__) for entry in own}
+    own = [entry for entry in (job.blueprint.entry, job.algorithm) if not entry.plugin]
+    modules = {
+        inspect.getmodule(entry.factory) for entry in own if home_of(entry.factory) == entry.file
+    }
     buffer = io.BytesIO()
     with ExitStack() as stack:
         for module in filter(None, modules):

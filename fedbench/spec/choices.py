@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -27,12 +27,18 @@ class Choice:
 
     entry: Entry
     options: dict[str, Any]
-    label: str
     key: Key  # where the spec has it
     grid_position: int
     spec_label: str | None = None
+    shown: dict[str, Any] = field(default_factory=dict)  # the options that its label states
+    overridden: dict[str, Any] = field(default_factory=dict)
     pretrained: bool | Path = False
     partition: "Choice | None" = None
+
+    @property
+    def label(self) -> str:
+        title = self.spec_label or self.entry.name
+        return f"{title} ({show_options(self.shown)})" if self.shown else title
 
     @property
     def place(self) -> tuple[Key, int]:
@@ -45,6 +51,13 @@ class Choice:
         earlier = {name: value for name, value in self.options.items() if value != defaults[name]}
         checked = self.entry.check(earlier | options, folder)
         return replace(self, options=checked, pretrained=pretrained)
+
+    def with_override(self, given: Mapping[str, Any], folder: Path) -> "Choice":
+        """A label never goes on stating a value that was replaced."""
+        after = self.with_options(given, folder)
+        changed = {name: v for name, v in after.options.items() if v != self.options[name]}
+        shown = {name: changed.get(name, value) for name, value in self.shown.items()}
+        return replace(after, shown=shown, overridden=self.overridden | changed)
 
 
 def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> Iterator[Choice]:
@@ -66,7 +79,7 @@ def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> It
         options = fixed | dict(zip(grid, values, strict=True))
         partition = options.pop("partition", None)
         with at(*key):
-            choice = Choice(entry, entry.defaults, "", key, position, heading.label)
+            choice = Choice(entry, entry.defaults, key, position, heading.label)
             choice = choice.with_options(options, folder)
         shown = {
             name: options[name] if isinstance(value, Path) else value
@@ -74,7 +87,7 @@ def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> It
             if name in options and (name in grid or not heading.label)
             if heading.label or value != entry.defaults[name]
         }
-        choice = replace(choice, label=_label(heading.label or entry.name, shown))
+        choice = replace(choice, shown=shown)
         if partition is None:
             yield choice
             continue
@@ -99,6 +112,8 @@ def _known(
     for name in options:
         if name == "image_size" and name not in names:
             raise InputError("belongs under train; move it there, or to an override", name)
+        if name not in names and entry.kind == "algorithm" and name in vars(entry.factory):
+            raise InputError(f"is no option until it has a type, as in `{name}: float = ...`", name)
         if name not in names:
             raise InputError(unknown(f"{entry.name} option", name, [*names, *also]), str(name))
     return options
@@ -117,9 +132,8 @@ def _take_pretrained(
     return bool(given)
 
 
-def _label(title: str, options: Mapping[str, Any]) -> str:
-    shown = ", ".join(f"{name}={show_value(value)}" for name, value in options.items())
-    return f"{title} ({shown})" if shown else title
+def show_options(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={show_value(value)}" for name, value in options.items())
 
 
 def show_value(value: Any) -> str:

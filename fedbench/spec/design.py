@@ -67,19 +67,20 @@ class Design:
                         problem = unknown(f"{kind} or label", name, sorted(valid))
                         raise InputError(problem, "overrides", index, "when", kind)
 
-    def _overridden(self, cell: Cell) -> Cell:
+    def _overridden(self, given: Cell) -> Cell:
+        cell = given
         for index, override in enumerate(self._spec.overrides):
             if not all(
-                any(name.casefold() in _names(getattr(cell, kind)) for name in wanted)
+                any(name.casefold() in _names(getattr(given, kind)) for name in wanted)
                 for kind, wanted in override.when
                 if wanted
             ):
                 continue
             self._unused_overrides.discard(index)
             with at("overrides", index, "architecture"):
-                architecture = cell.architecture.with_options(override.architecture, self._folder)
+                architecture = cell.architecture.with_override(override.architecture, self._folder)
             with at("overrides", index, "algorithm"):
-                algorithm = cell.algorithm.with_options(override.algorithm, self._folder)
+                algorithm = cell.algorithm.with_override(override.algorithm, self._folder)
             train = cell.train.model_copy(update=override.train.model_dump(exclude_unset=True))
             cell = replace(cell, architecture=architecture, algorithm=algorithm, train=train)
         return cell

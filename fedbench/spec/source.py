@@ -34,7 +34,8 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
         raw, name, folder, origin = given, "sweep", Path.cwd(), "spec"
     else:
         file = _find_file(Path(given).expanduser())
-        name, folder, origin = file.stem, file.resolve().parent, str(file)
+        folder, origin = file.resolve().parent, str(file)
+        name = folder.name if file.stem == "spec" else file.stem
         with at(source=origin):
             try:
                 raw = parse_yaml(file.read_bytes())

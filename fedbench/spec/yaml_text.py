@@ -51,6 +51,10 @@ def parse_yaml(content: bytes | str) -> Any:
         raise InputError(_explain(error)) from None
     except yaml.YAMLError:
         raise InputError("this is not UTF-8 text; save the spec as UTF-8") from None
+    except InputError:
+        raise
+    except (ValueError, KeyError) as error:  # PyYAML lets these out for 0x_, or !!bool maybe
+        raise InputError(f"a value cannot be read ({error}); put it in quotes") from None
     except RecursionError:
         raise InputError("the YAML is nested too deeply to be a spec") from None
 

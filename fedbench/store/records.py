@@ -64,6 +64,7 @@ class Listing(Record):
     settings: dict[str, Any]  # all that run_id is the digest of
     labels: Labels
     note: str
+    overrides: str = ""  # the options of its entries that the spec's overrides changed
     listed_at: float
     position: int  # in that sweep's spec
     parameters: int

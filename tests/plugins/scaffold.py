@@ -1,5 +1,7 @@
 """Algorithms that between them use every hook and every scope of extra tensor."""
 
+import torch
+
 import fedbench
 
 
@@ -18,7 +20,7 @@ class ControlVariates(fedbench.Algorithm):
     def finish_visit(self, visit):
         mean_gradient = (visit.received - visit.weights) / (visit.steps * visit.lr)
         visit.extras["change"].copy_(mean_gradient - visit.extras["global"])
-        visit.extras["own"].add_(visit.extras["change"])
+        visit.extras["own"] = visit.extras["own"] + visit.extras["change"]
 
     def update_server(self, server):
         super().update_server(server)
@@ -34,6 +36,7 @@ class Sharpness(fedbench.Algorithm):
     def compute_gradient(self, visit, batch):
         batch.backward(batch.loss())
         nudge = self.rho * visit.gradient / visit.gradient.norm()
-        visit.weights.add_(nudge)
+        visit.weights = visit.weights + nudge
         batch.backward(batch.loss())
-        visit.weights.sub_(nudge)
+        with torch.no_grad():
+            visit.weights -= nudge
