@@ -7,6 +7,8 @@ from fedbench.errors import InputError
 
 if TYPE_CHECKING:
     from fedbench.data.arrays import Dataset
+    from fedbench.data.downloads import download
+    from fedbench.data.files import ImageFiles
     from fedbench.engine.hooks import Algorithm, Batch, Extra, Server, Visit
     from fedbench.models.blueprint import create_model
     from fedbench.registry.plugins import algorithm, architecture, dataset
@@ -20,6 +22,7 @@ __all__ = [
     "Batch",
     "Dataset",
     "Extra",
+    "ImageFiles",
     "InputError",
     "Results",
     "Server",
@@ -28,6 +31,7 @@ __all__ = [
     "architecture",
     "create_model",
     "dataset",
+    "download",
     "load",
     "sweep",
 ]
@@ -35,6 +39,8 @@ __all__ = [
 # Imported on first use, so that `--help` and the reports start without torch.
 _HOMES = {
     "data.arrays": ("Dataset",),
+    "data.downloads": ("download",),
+    "data.files": ("ImageFiles",),
     "engine.hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit"),
     "models.blueprint": ("create_model",),
     "registry.plugins": ("algorithm", "architecture", "dataset"),

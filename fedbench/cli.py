@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 CRASHED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key: train.rounds=5, size=nano."),
+]
+Plugins = Annotated[list[Path] | None, typer.Option("--plugin", help="A file with more entries.")]
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
@@ -50,10 +56,7 @@ def sweep(
             help="Runs at once; 0 trains in this process.", show_default="one a core, or one a GPU"
         ),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a key: train.rounds=5."),
-    ] = None,
+    assignments: Assignments = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs and what is done; train nothing.")
     ] = False,
@@ -67,7 +70,7 @@ def sweep(
         source = read_spec(spec, assignments or ())
         from fedbench.runner.sweeping import Sweep  # torch loads once the spec has been read
 
-        planned = Sweep(source, out, device, workers)
+        planned = Sweep(source, out, device, workers, dry=dry_run)
         if dry_run:
             _print_plan(planned)
             return
@@ -110,11 +113,53 @@ def leaderboard(
             typer.echo(FORMATS[name](report).encode(), nl=False)
 
 
+@app.command()
+def inspect(
+    name: Annotated[str, typer.Argument(help="An architecture, a dataset, a study or a spec.")],
+    assignments: Assignments = None,
+    classes: Annotated[
+        int | None, typer.Option(min=2, max=100_000, show_default="the data's, or 10")
+    ] = None,
+    image_size: Annotated[
+        int | None, typer.Option(min=1, max=4096, show_default="the architecture's")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(show_default="the spec's first, or 0")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the partitions in a .png, .svg or .pdf file.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write the partitions' counts.")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Show an architecture's figures, or a partition's images by client and class."""
+    from fedbench.inspection.architectures import print_architectures
+    from fedbench.inspection.partitions import write_csv, write_plot
+    from fedbench.inspection.subjects import Subjects
+    from fedbench.report.terminal import make_console
+
+    with _plain_messages():
+        if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"{plot} should end in .png, .svg or .pdf", "--plot")
+        subjects, console = Subjects(classes, image_size, seed), make_console()
+        subjects.add(name, assignments or (), plugins or ())
+        for census in subjects.censuses:
+            census.print(console)
+        if subjects.architectures:
+            print_architectures(console, subjects.architectures)
+        for flag, file, write in (("--plot", plot, write_plot), ("--csv", csv, write_csv)):
+            if not file:
+                continue
+            if not subjects.censuses:
+                raise InputError(f"is for a partition, and {name} has none here; remove it", flag)
+            try:
+                write(subjects.censuses, file.expanduser())
+            except OSError as error:
+                raise InputError(f"cannot write {file} ({error.strerror})", flag) from None
+            console.print(f"Written to {file}", soft_wrap=True)
+
+
 @app.command("list")
 def list_entries(
-    plugins: Annotated[
-        list[Path] | None, typer.Option("--plugin", help="Also list this file's entries.")
-    ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """List the architectures, algorithms, datasets, partitions and studies."""
     from fedbench.registry.catalog import Catalog
@@ -151,8 +196,14 @@ def _print_plan(planned: "Sweep") -> None:
             status = f"at round {state.rounds_done}" if state.rounds_done else "to do"
         labels = [label for _, label in run.listing.labels]
         rows.append([run.listing.run_id, *labels, str(run.seed), status])
+    numbers = {need: number for number, need in enumerate(planned.plan.needs, 1)}
+    for waiting in planned.plan.waiting:
+        status = "needs " + ", ".join(f"[{numbers[need]}]" for need in waiting.needs)
+        rows.append(["", *(label for _, label in waiting.labels), str(waiting.seed), status])
     header = ["run", "dataset", "partition", "architecture", "algorithm", "seed", "status"]
-    print_table(make_console(), planned.summary(), header, rows)
+    print_table(console := make_console(), planned.summary(), header, rows)
+    for need, number in numbers.items():
+        console.print(f"\n[{number}] {need}", soft_wrap=True)
 
 
 @contextmanager

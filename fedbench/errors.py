@@ -22,6 +22,10 @@ class InputError(ValueError):
         return ": ".join(filter(None, (self.source, format_key(self.key), self.problem)))
 
 
+class Absent(InputError):
+    """Something that a run needs is not here yet. A dry run lists it, and a sweep refuses."""
+
+
 def format_key(key: Key) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
 

@@ -17,8 +17,11 @@ def digest(value: object) -> str:
     return bytes_digest(json.dumps(value, sort_keys=True).encode())
 
 
-def bytes_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+def bytes_digest(*parts: bytes | memoryview) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part)
+    return hasher.hexdigest()[:DIGEST_LENGTH]
 
 
 def path_digest(path: Path) -> str:

@@ -12,6 +12,10 @@ from fedbench.errors import InputError, unknown
 _MEANT_AS_NULL = {"none", "off", "false", "all", "nil", ""}
 
 
+def as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
 def respell(given: Any, names: Iterable[Any]) -> Any:
     """The one of `names` that is `given` in another letter case, or else `given`."""
     names = list(names)
@@ -68,10 +72,12 @@ class Checked(BaseModel):
         cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
     ) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
-        if get_origin(annotation) is Literal:
-            choices = get_args(annotation)
+        if given is not None and (choices := _choices(annotation)):
             given = respell(given, choices)
-            if given not in choices:
+            is_unset = (
+                type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL
+            )
+            if given not in choices and not is_unset:
                 raise InputError(unknown("value", given, map(str, choices)))
         if type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL:
             try:
@@ -79,6 +85,14 @@ class Checked(BaseModel):
             except ValueError:
                 raise InputError(f"write null, not {given!r}, to leave it unset") from None
         return _refuse_booleans(given, validate(given))
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    """The values of a Literal, or of a Literal that may be None."""
+    others = [each for each in get_args(annotation) if each is not type(None)]
+    if len(others) == 1 and get_origin(others[0]) is Literal:
+        annotation = others[0]
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
 def _refuse_booleans(given: Any, value: Any) -> Any:

@@ -3,3 +3,13 @@
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short(number: float) -> str:
+    if number >= 1e6:
+        return f"{number / 1e6:,.1f}M" if number >= 1e7 else f"{number / 1e6:.2f}M"
+    return f"{number / 1e3:.1f}k" if number >= 1e4 else f"{number:g}"
+
+
+def macs(number: float) -> str:
+    return f"{number / 1e9:.2f}G" if number >= 1e9 else short(number)

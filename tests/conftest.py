@@ -20,6 +20,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEDBENCH_CACHE", str(tmp_path / "cache"))
     yield
     program_entries.clear()
 

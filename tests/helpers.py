@@ -5,6 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fedbench.paths import Paths
+from fedbench.registry.catalog import Catalog
+
 ROOT = Path(__file__).parents[1]
 PLUGINS = sorted(map(str, (Path(__file__).parent / "plugins").glob("*.py")))
 CLIENT_SIZES = (7, 19, 34)
@@ -30,6 +33,13 @@ def make_arrays(seed=0):
         "y_test": y_test,
         "client_train": clients,
     }
+
+
+def read_dataset(name, **options):
+    entry = Catalog().find("dataset", name)
+    data = entry.call(entry.check(options, Paths()))
+    assert data.digest  # files are decoded when first needed
+    return data
 
 
 def only_weights(results):

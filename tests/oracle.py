@@ -56,10 +56,15 @@ class Oracle:
 
     def new_optimizer(self, model):
         decay = self.train.get("weight_decay", 0)
+        groups = [{"params": list(model.parameters())}]
+        if self.train.get("weight_decay_on") == "weights":
+            weights = [model[0].weight, model[-1].weight]
+            others = [*model[1].parameters(), model[-1].bias]
+            groups = [{"params": weights}, {"params": others, "weight_decay": 0}]
         if self.train.get("optimizer") == "adamw":
-            return torch.optim.AdamW(model.parameters(), weight_decay=decay)
+            return torch.optim.AdamW(groups, weight_decay=decay)
         momentum = self.train.get("momentum", 0.9)
-        return torch.optim.SGD(model.parameters(), momentum=momentum, weight_decay=decay)
+        return torch.optim.SGD(groups, momentum=momentum, weight_decay=decay)
 
     def rate(self, time):
         lr, warmup = self.train["lr"], self.train.get("warmup_rounds", 0)
@@ -105,16 +110,13 @@ class Oracle:
             order = stream(0, "batches", number, int(k), epoch).permutation(self.data[k])
             batches += [order[first : first + size] for first in range(0, len(order), size)]
         for step, batch in enumerate(batches):
-            self.differentiate(model, batch)
-            if self.name == "sharpness":
-                self.differentiate_uphill(model, batch)
+            self.accumulate(model, batch)
             if self.name == "control-variates":
                 for name, p in model.named_parameters():
                     p.grad += self.control[name] - self.controls[k][name]
             self.clip(model)
-            lr = self.optimizers[k].param_groups[0]["lr"] = self.rate(
-                number - 1 + step / len(batches)
-            )
+            for group in self.optimizers[k].param_groups:
+                lr = group["lr"] = self.rate(number - 1 + step / len(batches))
             self.optimizers[k].step()
         if self.name != "control-variates":
             return None
@@ -122,6 +124,18 @@ class Oracle:
         change = {n: (x[n] - w[n]) / (len(batches) * lr) - self.control[n] for n in self.control}
         self.controls[k] = {n: self.controls[k][n] + change[n] for n in change}
         return change
+
+    def accumulate(self, model, batch):
+        size, total = self.train.get("micro_batch_size", len(batch)), self.zeros()
+        for first in range(0, len(batch), size):
+            part = batch[first : first + size]
+            self.differentiate(model, part)
+            if self.name == "sharpness":
+                self.differentiate_uphill(model, part)
+            for name, p in model.named_parameters():
+                total[name] += p.grad * len(part) / len(batch)
+        for name, p in model.named_parameters():
+            p.grad = total[name]
 
     def differentiate(self, model, batch):
         smoothing = self.train.get("label_smoothing", 0)

@@ -25,6 +25,13 @@ RECIPES = {
     "plain": {"momentum": 0, "schedule": "constant", "batch_size": 100, "local_epochs": 2},
     "sgd": {"weight_decay": 0.01, "warmup_rounds": 1, "clip_norm": 0.3, "label_smoothing": 0.1},
     "sampled": {"clients_per_round": 2, "rounds": 4, "optimizer_state": "reset", "agc": 0.1},
+    "accumulated": {"micro_batch_size": 3, "weight_decay": 0.1, "weight_decay_on": "weights"},
+    "adamw-sparing": {
+        "optimizer": "adamw",
+        "lr": 0.01,
+        "weight_decay": 0.5,
+        "weight_decay_on": "weights",
+    },
     "adamw": {
         "optimizer": "adamw",
         "lr": 0.01,

@@ -1,18 +1,15 @@
+import os
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import make_arrays
+from helpers import assert_identical, make_arrays, only_weights, read_dataset
 from PIL import Image
 from sklearn.datasets import load_digits
 
 import fedbench
-from fedbench.registry.catalog import Catalog
-
-
-def read(name, **options):
-    entry = Catalog().find("dataset", name)
-    return entry.call(entry.check(options, Path.cwd()))
+from fedbench.data import files
 
 
 def save(path, pixels, **options):
@@ -34,7 +31,7 @@ def scans():
 
 
 def test_digits_holds_each_of_scikit_learns_images_once():
-    data, source = read("digits"), load_digits()
+    data, source = read_dataset("digits"), load_digits()
     pixels = np.concatenate([data.x_train, data.x_test]).reshape(-1, 64) / 255 * 16
     ours = np.c_[pixels.round(), np.r_[data.y_train, data.y_test]]
     assert sorted(ours.tolist()) == sorted(np.c_[source.data, source.target].tolist())
@@ -42,7 +39,7 @@ def test_digits_holds_each_of_scikit_learns_images_once():
 
 
 def test_a_folder_keeps_pixels_and_labels_together(scans):
-    data = read("folder", path=scans)
+    data = read_dataset("folder", path=scans)
     assert data.classes == ("ill", "well")
     assert data.x_train.shape == (3, 4, 6, 3)
     assert (data.x_train[:, 0, 0, 0].tolist(), data.y_train.tolist()) == ([10, 20, 30], [0, 0, 1])
@@ -50,12 +47,12 @@ def test_a_folder_keeps_pixels_and_labels_together(scans):
 
 
 def test_stray_files_change_nothing_and_visible_ones_are_named(scans):
-    clean = read("folder", path=scans).digest
+    clean = read_dataset("folder", path=scans).digest
     for stray in ("Train/.DS_Store", "Train/ill/._a.png", "Train/ill/scan.dcm"):
         Path(scans, stray).write_text("x")
     save("scans/Train/.ipynb_checkpoints/a.png", grey(1))
     with pytest.warns(UserWarning, match=r"left out 1 of the files .* scan\.dcm"):
-        assert read("folder", path=scans).digest == clean
+        assert read_dataset("folder", path=scans).digest == clean
 
 
 def test_deep_pixels_are_scaled_and_turned_photographs_stood_up(scans):
@@ -63,7 +60,7 @@ def test_deep_pixels_are_scaled_and_turned_photographs_stood_up(scans):
     sideways, exif = grey(0, 6, 4), Image.Exif()
     sideways[0, 0], exif[0x0112] = 255, 6
     save("scans/test/well/f.png", sideways, exif=exif)
-    _, deep, turned = read("folder", path=scans).x_test[..., 0]
+    _, deep, turned = read_dataset("folder", path=scans).x_test[..., 0]
     assert (deep == 100).all()
     assert np.array_equal(turned, np.rot90(sideways, -1))
 
@@ -71,16 +68,16 @@ def test_deep_pixels_are_scaled_and_turned_photographs_stood_up(scans):
 def test_linked_folders_are_followed_and_loops_refused(scans):
     save("elsewhere/x.png", grey(25))
     Path(scans, "Train/ill/site").symlink_to(Path("elsewhere").absolute())
-    assert read("folder", path=scans).x_train[:, 0, 0, 0].tolist() == [10, 20, 25, 30]
+    assert read_dataset("folder", path=scans).x_train[:, 0, 0, 0].tolist() == [10, 20, 25, 30]
     Path("elsewhere/loop").symlink_to(".")
     with pytest.raises(fedbench.InputError, match="loop is a link"):
-        read("folder", path=scans)
+        read_dataset("folder", path=scans)
 
 
 def test_mixed_sizes_become_one(scans):
     save("scans/test/well/e.png", grey(50, 9, 9))
-    assert read("folder", path=scans).x_test.shape == (2, 256, 256, 3)
-    assert read("folder", path=scans, resize=8).x_test.shape == (2, 8, 8, 3)
+    assert read_dataset("folder", path=scans).x_test.shape == (2, 256, 256, 3)
+    assert read_dataset("folder", path=scans, resize=8).x_test.shape == (2, 8, 8, 3)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +92,65 @@ def test_mixed_sizes_become_one(scans):
 def test_a_wrong_folder_is_refused(scans, spoil, message):
     spoil()
     with pytest.raises(fedbench.InputError, match=message):
-        read("folder", path=scans)
+        read_dataset("folder", path=scans)
+
+
+def test_the_test_folder_may_have_another_name(scans):
+    clean = read_dataset("folder", path=scans).digest
+    Path("scans/test").rename("scans/val")
+    assert read_dataset("folder", path=scans, test_folder="Val").digest == clean
+
+
+@pytest.fixture
+def on_disk(monkeypatch):
+    return lambda: monkeypatch.setattr(files, "MOST_BYTES_IN_MEMORY", 0)
+
+
+def test_a_folder_that_is_decoded_to_disk_trains_the_same(scans, sweep, on_disk):
+    folder = {"name": "folder", "path": scans, "partition": {"name": "iid", "clients": 2}}
+    in_memory = sweep(datasets=[folder])
+    on_disk()
+    mapped = sweep(datasets=[folder])
+    assert len(list(Path("cache").rglob("*.npy"))) == 1
+    assert mapped.runs.run_id[0] == in_memory.runs.run_id[0]
+    assert_identical(only_weights(mapped), only_weights(in_memory))
+
+
+def test_decoded_images_are_reused_until_any_file_changes(scans, on_disk, capsys):
+    on_disk()
+    first, again = (read_dataset("folder", path=scans).digest for _ in range(2))
+    assert (first, capsys.readouterr().err.count("Decoding 4 images")) == (again, 1)
+    before = (file := Path("scans/Train/well/nested/c.bmp")).stat()
+    save(file, grey(31))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))  # and the size is the same
+    assert read_dataset("folder", path=scans).x_train[2, 0, 0, 0] == 31
+
+
+def test_a_failed_decoding_is_not_kept(scans, on_disk):
+    on_disk()
+    Path("scans/test/well/d.png").write_text("x")
+    for _ in range(2):
+        with pytest.raises(fedbench.InputError, match=r"d\.png"):
+            read_dataset("folder", path=scans)
+    assert not any(file.stat().st_size for file in Path("cache").rglob("*.*"))
+
+
+def test_a_large_folder_is_never_held_in_memory(sweep):
+    for number in range(2000):
+        save(
+            f"big/{'test' if number < 10 else 'train'}/{number % 2}/{number}.png",
+            grey(number % 256),
+        )
+    sweep()  # so that imports are not counted
+    tracemalloc.start()
+    results = sweep(
+        datasets=[{"name": "folder", "path": "big", "resize": 256}],
+        train={"rounds": 1, "image_size": 8},
+    )
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert results.runs.status[0] == "done"
+    assert peak < 2000 * 256 * 256 * 3 / 4
 
 
 def test_npz_keys_and_labels_as_people_save_them():
@@ -103,9 +158,9 @@ def test_npz_keys_and_labels_as_people_save_them():
     np.savez("clean.npz", **arrays)
     loose = arrays | {"y_train": arrays["y_train"][:, None] * 1.0, "notes": np.ones(1)}
     np.savez_compressed("loose.npz", **{key.replace("x", "X"): v for key, v in loose.items()})
-    clean = read("npz", path="clean.npz")
+    clean = read_dataset("npz", path="clean.npz")
     assert np.array_equal(clean.x_train, arrays["x_train"])
-    assert read("npz", path="loose.npz").digest == clean.digest
+    assert read_dataset("npz", path="loose.npz").digest == clean.digest
 
 
 @pytest.mark.parametrize(
@@ -131,4 +186,4 @@ def test_a_wrong_npz_names_the_file_and_the_array(key, change, message):
     arrays[key] = change(arrays[key])
     np.savez("data.npz", **{name: array for name, array in arrays.items() if array is not None})
     with pytest.raises(fedbench.InputError, match=rf"data\.npz.*{message}"):
-        read("npz", path="data.npz")
+        read_dataset("npz", path="data.npz")

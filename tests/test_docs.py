@@ -25,7 +25,7 @@ def example(page, language):
 @pytest.mark.parametrize(("page", "runs"), [("README.md", 54), ("docs/spec.md", 54)])
 def test_example_specs_resolve(page, runs):
     Path("spec.yaml").write_text(example(page, "yaml"))
-    assert len(plan(read_spec("spec.yaml"))) == runs
+    assert len(plan(read_spec("spec.yaml")).runs) == runs
 
 
 def test_the_plug_in_example_learns():

@@ -5,18 +5,26 @@ import numpy as np
 import pytest
 import torch
 from helpers import CLIENT_SIZES, assert_identical, largest_gap, make_arrays, only_weights
+from timm.optim import param_groups_weight_decay
 from torch import nn
-from torch.nn import functional as F
 
 import fedbench
-from fedbench.engine import augment, optimizers, precision
+from fedbench.engine import optimizers, precision
 from fedbench.engine.client import Trainer
 from fedbench.engine.feed import Feed
 from fedbench.engine.resident import ResidentModel
 from fedbench.hashing import stream, stream_seed
 from fedbench.registry.catalog import Catalog
-from fedbench.spec.schema import Train
+from fedbench.spec.recipe import Train
 
+EVERY_STEP = {
+    "augment": {"name": "imagenet", "shift": 0.1, "rotate": 10},
+    "mixup": 0.8,
+    "cutmix": 1,
+    "micro_batch_size": 20,
+    "weight_decay": 0.05,
+    "weight_decay_on": "weights",
+}
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -46,7 +54,7 @@ def test_entries_with_one_seed_see_the_same_batches(sweep):
     sweep(
         architectures=[{"name": "net", "dropout": 0.5}, "awkward"],
         algorithms=[{"name": "watcher", "grid": {"tag": [1, 2]}}],
-        train={"clients_per_round": 2, "augment": "flip", "image_size": 8},
+        train={"clients_per_round": 2, "image_size": 8, **EVERY_STEP},
     )
     first, *others = seen.values()
     assert others == [first] * 3
@@ -102,6 +110,7 @@ def test_mixed_precision_is_near_fp32_and_not_it(sweep, kind, optimizer, device)
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_fp16_skips_steps_that_overflow_and_recovers(sweep, monkeypatch, optimizer):
     train = {"precision": "fp16", "optimizer": optimizer, "clip_norm": 1, "schedule": "constant"}
+    train |= {"weight_decay": 0.05, "weight_decay_on": "weights"}
     untrained = only_weights(sweep(train=train | {"lr": 0}))
     monkeypatch.setattr(precision, "INITIAL_SCALE", 2.0**30)
     early, late = (only_weights(sweep(train=train | {"rounds": rounds})) for rounds in (1, 6))
@@ -143,7 +152,7 @@ def test_the_loss_scale_grows_after_enough_clean_steps(monkeypatch):
 def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkeypatch):
     """On the meta device both are errors, as they would be stalls or errors on a GPU."""
     meta = torch.device("meta")
-    train = Train(optimizer="adamw", agc=0.01, clip_norm=1, augment="crop-flip", image_size=32)
+    train = Train(optimizer="adamw", agc=0.01, clip_norm=1, image_size=32, **EVERY_STEP)
     model = ResidentModel(fedbench.create_model("resnet", 3, size="nano"), meta)
     feed = Feed(fedbench.Dataset(**make_arrays()), train, meta)
     trainer = Trainer(model, Catalog().find("algorithm", algorithm).factory(), train, feed, 0)
@@ -155,39 +164,41 @@ def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkey
     assert (loss.device, visit.steps) == (meta, 2)
 
 
-def test_an_epoch_holds_each_example_once_with_its_label():
+def test_a_batch_holds_the_chosen_examples_with_their_labels():
     pixels = np.arange(50, dtype=np.uint8)[:, None, None] * np.ones((1, 4, 4), np.uint8)
     data = fedbench.Dataset(pixels, np.arange(50) % 7, pixels[:1], [0])
     feed = Feed(data, Train(batch_size=8, mean=0, std=1 / 255, image_size=6), CPU)
-    batches = list(feed.epoch(np.arange(10, 31), stream(0, "test")))
-    images, labels = (torch.cat(part) for part in zip(*batches, strict=True))
+    images, labels, _ = feed.training_batch(np.arange(30, 9, -1), stream(0, "test"))
     values = images.mean((1, 2, 3)).round().long()
-    assert [len(batch_labels) for _, batch_labels in batches] == [8, 8, 5]
     assert images.shape == (21, 3, 6, 6)
-    assert sorted(values.tolist()) == list(range(10, 31)) != values.tolist()
+    assert values.tolist() == list(range(30, 9, -1))
     assert torch.equal(labels, values % 7)
 
 
-def test_each_image_gets_its_own_crop_and_flip():
-    generator = torch.Generator().manual_seed(0)
-    image, draws = (
-        torch.rand(3, 16, 8, generator=generator),
-        torch.rand(400, 3, generator=generator),
-    )
-    padded = F.pad(image, (1, 1, 2, 2))
-    windows = [padded[:, top : top + 16, left : left + 8] for top in range(5) for left in range(3)]
-    possible = torch.stack(windows + [window.flip(2) for window in windows])
-    batch = augment.flip(augment.crop(image.expand(400, -1, -1, -1), draws), draws)
-    matches = (batch[:, None] == possible).flatten(2).all(2)
-    assert (matches.sum(1) == 1).all()
-    assert matches.any(0).all()
+def test_micro_batches_change_nothing_without_batch_norm(sweep):
+    net = [{"name": "net", "batch_norm": False}]
+    whole, split = (sweep(architectures=net, train={"micro_batch_size": n}) for n in (None, 3))
+    assert 0 < largest_gap(only_weights(whole), only_weights(split)) < 1e-6
+    assert list(whole.curves.train_loss) == pytest.approx(list(split.curves.train_loss), abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["vit", "swin", "convnext", "fedconv"])
+def test_decay_spares_what_timm_spares(name):
+    module = fedbench.create_model(name, 3, size="nano")
+    listed = getattr(module, "no_weight_decay", tuple)()
+    groups = param_groups_weight_decay(module, 1, no_weight_decay_list=listed)
+    expected = {id(p): group["weight_decay"] for group in groups for p in group["params"]}
+    model = ResidentModel(module, CPU)
+    mask = optimizers.decay_mask(Train(weight_decay=1, weight_decay_on="weights"), model)
+    parts = zip(model.parameters, model.split(mask), strict=True)
+    assert {id(parameter): part.mean().item() for parameter, part in parts} == expected
 
 
 def test_test_images_are_never_augmented(sweep):
     net = [{"name": "net", "batch_norm": False}]
     plain, augmented = (
-        sweep(architectures=net, train={"lr": 0, "augment": name, "image_size": 16}).curves
-        for name in ("none", "crop-flip")
+        sweep(architectures=net, train={"lr": 0, "image_size": 16, **steps}).curves
+        for steps in ({}, EVERY_STEP)
     )
     assert list(plain.loss) == list(augmented.loss)
     assert list(plain.train_loss) != pytest.approx(list(augmented.train_loss))
@@ -202,6 +213,24 @@ def test_the_resident_model_round_trips_its_state():
     assert not module[0].weight.any()
     model.load(weights)
     assert_identical(model.state_dict(), before)
+
+
+def test_pixels_that_are_uploaded_in_pieces_are_the_same(sweep, monkeypatch):
+    mapped = only_weights(sweep())
+    monkeypatch.setattr("fedbench.engine.feed._fits_on_card", lambda *_: True)
+    monkeypatch.setattr("fedbench.engine.feed.UPLOAD_BYTES", 1000)
+    assert_identical(mapped, only_weights(sweep()))
+
+
+@pytest.mark.gpu
+def test_augmentation_is_alike_on_every_device():
+    data, train = fedbench.Dataset(**make_arrays()), Train(image_size=32, **EVERY_STEP)
+    first, second = (
+        Feed(data, train, torch.device(name)).training_batch(np.arange(60), stream(0, "test"))
+        for name in ("cpu", "cuda")
+    )
+    assert (first.images - second.images.cpu()).abs().mean() < 1e-3
+    torch.testing.assert_close(first.targets, second.targets.cpu())
 
 
 @pytest.mark.gpu

@@ -57,7 +57,7 @@ def test_only_the_head_is_replaced_for_other_classes(keep):
         (lambda state: state.pop("layer2.0.gamma"), "layer2.0.gamma is missing"),
         (lambda state: state.pop("head.fc.bias"), "head.fc.bias is missing"),
         (lambda state: state.update(extra=torch.ones(1)), "extra is not in the model"),
-        (lambda state: state.update(nano(1000, kernel_size=3)), r"conv1.weight has shape"),
+        (lambda state: state.update(nano(1000, kernel_size=7)), r"conv1.weight has shape"),
         (lambda state: state.update({"head.fc.weight": torch.ones(1000, 5)}), "head.fc.weight has"),
     ],
 )
@@ -67,6 +67,43 @@ def test_any_other_mismatch_is_an_error(change, message):
     torch.save(state, "weights.pt")
     with pytest.raises(fedbench.InputError, match=f"pretrained: weights.pt .*{message}"):
         nano(10, pretrained="weights.pt")
+
+
+def test_a_sweeps_folder_gives_the_weights_of_the_same_architecture(sweep):
+    entries = [{"name": "net", "dropout": 0.5}, {"name": "net", "batch_norm": False}, "one-pixel"]
+    first = sweep("first", architectures=entries, algorithms=["central"], train={"mean": 0.2})
+    second = sweep(
+        architectures=[{"name": "net", "batch_norm": False, "dropout": 0.1, "pretrained": "first"}],
+        train={"lr": 0},
+    )
+    source, run = first.runs.run_id[1], second.runs.iloc[0]
+    assert_identical(only_weights(second), first.weights(source))
+    assert run.architecture_label.endswith(f"pretrained npz (path=data.npz) {source[:6]}")
+    assert second.settings(run.run_id)["train"]["mean"] == [0.2] * 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"seeds": [0, 1]}, "has 2 finished runs of this architecture; give the file"),
+        ({"algorithms": ["fedbn"]}, "no one trained model"),
+        ({"architectures": [{"name": "net", "norm": "gn"}]}, "no finished run of net"),
+    ],
+)
+def test_a_sweeps_folder_must_hold_one_such_model(sweep, changes, message):
+    sweep("first", **changes)
+    with pytest.raises(fedbench.InputError, match=message):
+        sweep(architectures=[{"name": "net", "pretrained": "first"}])
+
+
+def test_weights_that_had_another_norm_say_so(sweep, start):
+    entry = {"name": "net", "pretrained": "start.pt", "grid": {"norm": ["bn", "gn"]}}
+    results = sweep(architectures=[entry], train={"lr": 0})
+    assert [each.endswith("with another norm") for each in results.runs.architecture_label] == [
+        0,
+        1,
+    ]
+    assert_identical(results.weights(results.runs.run_id[1]), dict(start.named_parameters()))
 
 
 def test_files_of_one_name_are_told_apart(sweep, start):

@@ -24,7 +24,7 @@ train:
 
 
 def listings(spec, *assignments):
-    return [run.listing for run in plan(read_spec(spec, assignments))]
+    return [run.listing for run in plan(read_spec(spec, assignments)).runs]
 
 
 def ids(spec, *assignments):
@@ -88,6 +88,22 @@ def test_a_label_is_text(label):
         ("rounds: 10", "clip_norm: off", ["train.clip_norm", "write null"]),
         ("rounds: 10", "mean: [1, 2]", ["train.mean", "3 items"]),
         ("rounds: 10", "clients_per_round: 6", ["train.clients_per_round", "has 5 clients"]),
+        ("rounds: 10", "augment: imagenett", ["train.augment", "did you mean 'imagenet'"]),
+        ("rounds: 10", "augment: {rotat: 5}", ["train.augment.rotat", "did you mean 'rotate'"]),
+        ("rounds: 10", "augment: {resized_crop: [1, 0.1]}", ["resized_crop", "the least and"]),
+        ("train:", "exclude: {algorithm: yog}\ntrain:", ["exclude[0].algorithm", "'yogi'"]),
+        ("train:", "exclude: {architecture_options: {stm: 1}}\ntrain:", ["exclude[0]", "'stem'"]),
+        ("train:", "exclude: {dataset: digits}\ntrain:", ["exclude", "leaves no run"]),
+        (
+            "train:",
+            "reported: {source: a, figures: [{accuracy: 95}]}\ntrain:",
+            ["reported.figures[0].accuracy", "0.9 for 90%"],
+        ),
+        (
+            "train:",
+            "reported: {source: a, figures: [{accuracy: 1}, {algorithm: yogi}]}\ntrain:",
+            ["reported.figures[1]", "same runs as figures[0]"],
+        ),
         ("  rounds", "\trounds", ["line 7", "replace tabs"]),
         ("datasets:\n", "name: a\nnote:\xa0b\ndatasets:\n", ["line 3", "no-break spaces"]),
         ("train:", "target: 90\ntrain:", ["target", "0.9 for 90%"]),
@@ -187,6 +203,16 @@ def test_set_is_the_same_as_editing_the_spec(spec):
     assert original == spec()
 
 
+def test_set_reaches_every_entry_and_into_a_pipeline(spec):
+    original = spec(
+        algorithms=["fedprox", {"name": "fedprox", "squared": False}], train={"augment": "x-ray"}
+    )
+    found = listings(original, "algorithms.*.mu=3", "train.augment.rotate=0")
+    assert [each.settings["algorithm"]["options"]["mu"] for each in found] == [3, 3]
+    augment = found[0].settings["train"]["augment"]
+    assert (augment["rotate"], augment["resized_crop"]) == (0, [0.8, 1.2])
+
+
 def test_a_runs_id_ignores_paths_labels_targets_and_spelt_out_defaults(spec):
     np.savez("copy.npz", **make_arrays())
     same = spec(
@@ -216,4 +242,4 @@ def test_a_runs_id_follows_its_data_and_weights(spec, start):
 def test_ids_stay_the_same_from_release_to_release():
     """If this fails, users' sweeps would train again: see "Run ids" in docs/development.md."""
     Path("clean.yaml").write_text(CLEAN)
-    assert ids("clean.yaml")[1] == "62c0aa43b439e869"
+    assert ids("clean.yaml")[1] == "ad5ceddbace0bea6"

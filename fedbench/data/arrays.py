@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedbench.errors import InputError
-from fedbench.hashing import arrays_digest, digest
+from fedbench.hashing import arrays_digest, bytes_digest, digest
 
 MAX_CLASSES = 100_000
 
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
+
+
+class Images(NamedTuple):
+    train: Pixels
+    test: Pixels
+    file: Path | None = None  # that both are mapped from
+    digest: str | None = None  # of the pixels, where it is known without reading them
+
+    @classmethod
+    def mapped(cls, file: Path, train_size: int, digest: str | None = None) -> Self:
+        # Read-only: the system refuses a copy-on-write map that is larger than its memory.
+        pixels = np.load(file, mmap_mode="r")
+        return cls(pixels[:train_size], pixels[train_size:], file, digest)
 
 
 class Dataset:
@@ -32,19 +46,28 @@ class Dataset:
         client_train: ArrayLike | None = None,
         classes: Sequence[str] | None = None,
     ) -> None:
-        self.x_train = _images("x_train", x_train)
-        self.x_test = _images("x_test", x_test)
-        if self.x_train.shape[1:] != self.x_test.shape[1:]:
+        train, test = _images("x_train", x_train), _images("x_test", x_test)
+        if train.shape[1:] != test.shape[1:]:
             raise InputError(
-                f"x_train holds images of shape {self.x_train.shape[1:]} and x_test of "
-                f"{self.x_test.shape[1:]}; give both the same"
+                f"x_train holds images of shape {train.shape[1:]} and x_test of "
+                f"{test.shape[1:]}; give both the same"
             )
-        self.y_train = _labels("y_train", y_train, len(self.x_train))
-        self.y_test = _labels("y_test", y_test, len(self.x_test))
+        self.images = Images(train, test)
+        self._label(y_train, len(train), y_test, len(test), client_train, classes)
+
+    def _label(
+        self,
+        y_train: ArrayLike,
+        train_size: int,
+        y_test: ArrayLike,
+        test_size: int,
+        client_train: ArrayLike | None,
+        classes: Sequence[str] | None,
+    ) -> None:
+        self.y_train = _labels("y_train", y_train, train_size)
+        self.y_test = _labels("y_test", y_test, test_size)
         self.client_train = (
-            None
-            if client_train is None
-            else _column("client_train", client_train, len(self.x_train))
+            None if client_train is None else _column("client_train", client_train, train_size)
         )
         highest = int(self.y_train.max())
         self.classes = tuple(map(str, range(highest + 1) if classes is None else classes))
@@ -58,13 +81,22 @@ class Dataset:
                 )
 
     @property
+    def x_train(self) -> Pixels:
+        return self.images.train
+
+    @property
+    def x_test(self) -> Pixels:
+        return self.images.test
+
+    @property
     def num_classes(self) -> int:
         return len(self.classes)
 
     @cached_property
     def digest(self) -> str:
-        content = arrays_digest([self.x_train, self.y_train, self.x_test, self.y_test])
-        return digest([content, self.num_classes])
+        pixels = self.images.digest or bytes_digest(self.x_train.data, self.x_test.data)
+        labels = arrays_digest([self.y_train, self.y_test])
+        return digest([pixels, self.x_train.shape, labels, self.num_classes])
 
 
 def _images(name: str, given: ArrayLike) -> Pixels:

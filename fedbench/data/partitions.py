@@ -76,12 +76,15 @@ PARTITIONS: dict[str, Callable[..., list[Indices]]] = {
 }
 
 
+def class_counts(labels: Indices, clients: Sequence[Indices], classes: int) -> Indices:
+    return np.stack([np.bincount(labels[client], minlength=classes) for client in clients])
+
+
 def mean_ks(labels: Indices, clients: Sequence[Indices]) -> float:
     """The largest gap between two clients' cumulative label distributions, over all pairs."""
     if len(clients) < 2:
         return 0.0
-    classes = labels.max() + 1
-    counts = np.stack([np.bincount(labels[client], minlength=classes) for client in clients])
+    counts = class_counts(labels, clients, labels.max() + 1)
     cumulative = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
     gaps = sum(
         np.abs(cumulative[index + 1 :] - row).max(axis=1).sum()

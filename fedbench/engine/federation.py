@@ -18,6 +18,7 @@ from fedbench.engine.randomness import reseed
 from fedbench.engine.resident import Weights
 from fedbench.engine.traffic import Traffic
 from fedbench.hashing import stream
+from fedbench.models import measures
 
 Tensors = dict[str, Tensor]
 
@@ -64,8 +65,8 @@ class Federation:
             visit_down=self._message_bytes("broadcast"),
         )
 
-    def run_round(self) -> float:
-        """One aggregation. Returns the cohort's mean training loss."""
+    def run_round(self) -> tuple[float, int]:
+        """One aggregation. Returns the cohort's mean training loss, and the images it saw."""
         self.round += 1
         cohort = self._cohort(self.round)
         self.traffic.count_round(cohort)
@@ -94,13 +95,27 @@ class Federation:
             if self._loss_scale.scale < 1:  # or every step would be skipped, and the run be "done"
                 raise Diverged("the gradient is not finite at any loss scale")
         self._aggregate(update, means, uploads, len(cohort))
-        return _finite(float(loss), "the training loss")
+        return _finite(float(loss), "the training loss"), examples * self._train.local_epochs
 
     def evaluate(self) -> Scores:
         reseed(self._seed, "evaluation", self.round)
         scores = evaluate(self._model, self._trainer.feed, self._train.precision, self._models())
         _finite(scores.loss, "the test loss")
         return scores
+
+    def mean_activation(self) -> float | None:
+        """On the test images, and as accuracy is, over the clients' own models."""
+        total = 0.0
+        for weights, holders in self._models():
+            self._model.load(weights)
+            batches = (images for images, _ in self._trainer.feed.test_batches())
+            if (mean := measures.mean_activation(self._model.module, batches)) is None:
+                return None
+            total += mean * holders / len(self._clients)
+        return total
+
+    def macs(self) -> int:
+        return measures.count_macs(self._model.module, self._trainer.feed.shape)
 
     def global_state_dict(self) -> Tensors:
         self._model.load(self._weights)

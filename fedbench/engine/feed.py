@@ -2,77 +2,108 @@
 
 import gc
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn import functional as F
 
-from fedbench.data.arrays import Dataset, Indices
-from fedbench.engine.augment import DRAWS_PER_IMAGE, PIPELINES
-from fedbench.spec.schema import Train
+from fedbench.augment import geometry, mixing
+from fedbench.data.arrays import Dataset, Indices, Pixels
+from fedbench.spec.recipe import Train
 
 DEFAULT_MEAN = DEFAULT_STD = [0.5, 0.5, 0.5]
 EVALUATION_PIXELS = 256 * 32 * 32  # in a batch
+UPLOAD_BYTES = 2**28
 
 
-@dataclass(frozen=True)
-class _Split:
-    pixels: Tensor
+class Examples(NamedTuple):
+    images: Tensor
     labels: Tensor
+    targets: Tensor  # the labels, or class probabilities where images were mixed
+
+
+class _Split:
+    """Pixels on the card, or else left where they are, which may be a file larger than memory."""
+
+    def __init__(self, pixels: Pixels, labels: Indices, device: torch.device, upload: bool) -> None:
+        self._device, self._labels = device, torch.tensor(labels, device=device)
+        self._pixels: Pixels | Tensor = pixels
+        if upload:
+            self._pixels = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
+            size = max(1, UPLOAD_BYTES // pixels[0].nbytes)
+            for start in range(0, len(pixels), size):
+                self._pixels[start : start + size] = torch.tensor(pixels[start : start + size])
+
+    def take(self, chosen: Indices) -> tuple[Tensor, Tensor]:
+        """NCHW images in 0..1, and their labels."""
+        index = torch.from_numpy(chosen).to(self._device, non_blocking=True)
+        if isinstance(self._pixels, Tensor):
+            pixels = self._pixels[index]
+        else:
+            pixels = torch.from_numpy(self._pixels[chosen]).to(self._device, non_blocking=True)
+        return pixels.permute(0, 3, 1, 2).float() / 255, self._labels[index]
 
 
 class Feed:
     def __init__(self, data: Dataset, train: Train, device: torch.device) -> None:
-        self._recipe, self._device = train, device
-        home = device if _fits(data.x_train.nbytes + data.x_test.nbytes, device) else "cpu"
-        self._train, self._test = (
-            _Split(torch.from_numpy(pixels).to(home), torch.from_numpy(labels).to(home))
-            for pixels, labels in ((data.x_train, data.y_train), (data.x_test, data.y_test))
-        )
-        self._shape = (train.image_size,) * 2 if train.image_size else data.x_train.shape[1:3]
+        self._recipe = train
+        upload = _fits_on_card(data.x_train.nbytes + data.x_test.nbytes, device)
+        self._train = _Split(data.x_train, data.y_train, device, upload)
+        self._test = _Split(data.x_test, data.y_test, device, upload)
+        height, width = (train.image_size,) * 2 if train.image_size else data.x_train.shape[1:3]
+        self.shape = height, width
         self._mean = torch.tensor(train.mean or DEFAULT_MEAN, device=device).view(3, 1, 1)
         self._std = torch.tensor(train.std or DEFAULT_STD, device=device).view(3, 1, 1)
         self.test_size, self.num_classes = len(data.y_test), data.num_classes
 
-    def epoch(self, examples: Indices, rng: Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        """All of `examples` once, shuffled. The last batch may be short."""
-        order = torch.from_numpy(rng.permutation(examples)).to(self._train.pixels.device)
-        # Drawn on the host, so that a seed augments alike on every device.
-        draws = torch.from_numpy(rng.random((len(examples), DRAWS_PER_IMAGE), np.float32))
-        size = self._recipe.batch_size
-        for chosen, drawn in zip(
-            order.split(size), draws.to(self._device).split(size), strict=True
-        ):
-            images = self._resized(self._train.pixels[chosen])
-            for augmentation in PIPELINES[self._recipe.augment]:
-                images = augmentation(images, drawn)
-            yield self._normalised(images), self._train.labels[chosen].to(self._device)
+    def training_batch(self, chosen: Indices, rng: Generator) -> Examples:
+        recipe, augment = self._recipe, self._recipe.augment
+        images, labels = self._train.take(chosen)
+        if augment.resized_crop:
+            images = geometry.random_resized_crop(images, rng, augment.resized_crop, self.shape)
+        images = geometry.resize(images, self.shape)
+        if augment.shift:
+            images = geometry.shift(images, rng, augment.shift)
+        if augment.rotate:
+            images = geometry.rotate(images, augment.rotate * rng.uniform(-1, 1, len(chosen)))
+        if augment.flip:
+            images = geometry.flip(images, rng)
+        if augment.rand_augment:
+            from fedbench.augment.rand_augment import rand_augment  # torchvision is slow to load
+
+            images = rand_augment(images, rng, augment.rand_augment)
+        images, targets = self._normalised(images), labels
+        if augment.erase:
+            images = mixing.erase(images, rng, augment.erase)
+        if recipe.mixup or recipe.cutmix:
+            images, targets = mixing.mix(
+                images, labels, self.num_classes, rng, recipe.mixup, recipe.cutmix
+            )
+        return Examples(images, labels, targets)
 
     def test_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        height, width = self._shape
-        size = max(min(self._recipe.batch_size, 256), EVALUATION_PIXELS // (height * width))
-        split = self._test
-        for pixels, labels in zip(split.pixels.split(size), split.labels.split(size), strict=True):
-            yield self._normalised(self._resized(pixels)), labels.to(self._device)
-
-    def _resized(self, pixels: Tensor) -> Tensor:
-        images = pixels.to(self._device).permute(0, 3, 1, 2).float() / 255
-        if images.shape[2:] != self._shape:
-            images = F.interpolate(images, self._shape, mode="bilinear", antialias=True)
-        return images
+        height, width = self.shape
+        size = max(min(self._recipe.images_at_once, 256), EVALUATION_PIXELS // (height * width))
+        for chosen in in_batches(np.arange(self.test_size), size):
+            images, labels = self._test.take(chosen)
+            yield self._normalised(geometry.resize(images, self.shape)), labels
 
     def _normalised(self, images: Tensor) -> Tensor:
         """Grey images gain their three channels here. Contiguous, for models that use `view`."""
         return ((images - self._mean) / self._std).contiguous()
 
 
-def _fits(size: int, device: torch.device) -> bool:
-    """Half of a card's free memory is left to the model. Otherwise pixels stay memory-mapped."""
+def in_batches(examples: Indices, size: int) -> list[Indices]:
+    """The last may be short."""
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
+def _fits_on_card(size: int, device: torch.device) -> bool:
+    """Half of a card's free memory is left to the model."""
     if device.type != "cuda":
-        return True
+        return False
     gc.collect()  # or this worker's last run would count as memory in use
     torch.cuda.empty_cache()
     return size < torch.cuda.mem_get_info(device)[0] / 2

@@ -1,13 +1,15 @@
 """A client's optimiser as a function of plain tensors, so that its state is easy to store."""
 
 import math
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-from fedbench.spec.schema import Train
+from fedbench.engine.resident import ResidentModel
+from fedbench.spec.recipe import Train
 
 FINAL_LR = 1e-6
 
@@ -37,6 +39,19 @@ def initial_state(train: Train, weights: Tensor) -> dict[str, Tensor]:
     return state
 
 
+def decay_mask(train: Train, model: ResidentModel) -> Tensor | None:
+    """Spares biases, norms and scales, and what a timm model lists, such as its positions."""
+    if train.weight_decay_on == "all" or not train.weight_decay:
+        return None
+    patterns = ["*.bias", *getattr(model.module, "no_weight_decay", list)()]
+    names = {id(parameter): name for name, parameter in model.module.named_parameters()}
+    mask = torch.zeros_like(model.weights)
+    for parameter, part in zip(model.parameters, model.split(mask), strict=True):
+        is_listed = any(fnmatchcase(names[id(parameter)], pattern) for pattern in patterns)
+        part.fill_(parameter.ndim > 1 and not is_listed)
+    return mask
+
+
 def step(
     train: Train,
     weights: Tensor,
@@ -44,8 +59,20 @@ def step(
     state: dict[str, Tensor],
     lr: float,
     skip: Tensor | None,
+    decayed: Tensor | None,
 ) -> None:
-    """One step in place, unless `skip` is 1. The fused kernels read it without a host sync."""
+    """One step in place, unless `skip` is 1. The fused kernels read it without a host sync.
+
+    `decayed` is 1 at the weights that decay, if not all do.
+    """
+    decay = train.weight_decay
+    if decayed is not None:  # the kernels have one rate for the whole vector
+        if train.optimizer == "sgd":
+            gradient.addcmul_(weights, decayed, value=decay)
+        else:
+            rate = lr * decay if skip is None else lr * decay * (1 - skip)
+            weights.sub_(weights * decayed * rate)
+        decay = 0
     if train.optimizer == "sgd":
         sgd(
             [weights],
@@ -55,7 +82,7 @@ def step(
             found_inf=skip,
             lr=lr,
             momentum=train.momentum,
-            weight_decay=train.weight_decay,
+            weight_decay=decay,
             dampening=0,
             nesterov=False,
             maximize=False,
@@ -74,7 +101,7 @@ def step(
             beta1=0.9,
             beta2=0.999,
             eps=1e-8,
-            weight_decay=train.weight_decay,
+            weight_decay=decay,
             amsgrad=False,
             maximize=False,
         )

@@ -8,7 +8,10 @@ import torch
 from torch import nn
 
 from fedbench.errors import InputError, at, blame
+from fedbench.models.norms import replace_norms
+from fedbench.models.swept import from_sweep
 from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file, from_hub
+from fedbench.paths import Paths
 from fedbench.registry.catalog import Catalog
 from fedbench.registry.entry import Entry
 from fedbench.spec.choices import expand
@@ -27,7 +30,9 @@ class Blueprint:
         supplied = {"num_classes": self.num_classes}
         if size := self._size_argument():
             supplied["image_size"] = size
-        model = self.entry.call(self.options, **supplied)
+        options = dict(self.options)
+        norm = None if self.entry.takes("norm") else options.pop("norm")
+        model = self.entry.call(options, **supplied)
         if not isinstance(model, nn.Module):
             raise InputError(
                 f"{self.entry.name} should return a torch.nn.Module, not {type(model).__name__}"
@@ -37,6 +42,8 @@ class Blueprint:
         if shape and any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
             with blame(self.entry.file, "sizing the lazy layers"), torch.no_grad():
                 model.eval()(torch.zeros(2, 3, *shape))
+        if norm:
+            replace_norms(model, norm)
         return model.train()
 
     def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
@@ -53,8 +60,28 @@ class Blueprint:
 
     def pretrained(self, model: nn.Module, source: bool | Path) -> Pretrained:
         with at("pretrained"):
-            weights = from_file(source) if isinstance(source, Path) else from_hub(model)
+            if not isinstance(source, Path):
+                return self._fit_with_own_norms(from_hub(model), model)
+            if source.is_dir():
+                weights = from_sweep(source, self.entry.describe(self.options))
+                return fit(weights, model, self.head(model))
+            weights = from_file(source)
+            try:
+                return fit(weights, model, self.head(model))
+            except InputError:
+                return self._fit_with_own_norms(weights, model)
+
+    def _fit_with_own_norms(self, weights: Pretrained, model: nn.Module) -> Pretrained:
+        """Weights that were trained before `norm` replaced any layer, and which then say so."""
+        if self.entry.takes("norm") or not self.options["norm"]:
             return fit(weights, model, self.head(model))
+        own = replace(self, options=self.options | {"norm": None}).build()
+        weights = fit(weights, own, self.head(model))
+        if list(map(type, own.modules())) == list(map(type, model.modules())):
+            return weights
+        wanted = model.state_dict()
+        tensors = {name: tensor for name, tensor in weights.tensors.items() if name in wanted}
+        return replace(weights, tensors=tensors, tag=f"{weights.tag} with another norm")
 
     def _size_argument(self) -> int | None:
         size = self.image_size or self.entry.default_of("image_size")
@@ -71,7 +98,7 @@ def create_model(
     """A registered architecture, with the options that a spec would give it."""
     if "grid" in options:
         raise InputError("belongs in a spec; call create_model once for each value", "grid")
-    (choice,) = expand("architecture", {"name": name, **options}, (), Catalog(), Path.cwd())
+    (choice,) = expand("architecture", {"name": name, **options}, (), Catalog(), Paths())
     blueprint = Blueprint(choice.entry, choice.options, num_classes, image_size)
     model = blueprint.build()
     if choice.pretrained:

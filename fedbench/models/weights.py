@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from fedbench.data.downloads import check_may_download
 from fedbench.errors import InputError
 from fedbench.hashing import arrays_digest, digest, path_digest
 
@@ -47,6 +48,7 @@ class Pretrained:
 def from_hub(model: nn.Module) -> Pretrained:
     """The weights that a timm model names in its `pretrained_cfg`."""
     import timm
+    from huggingface_hub import try_to_load_from_cache
 
     config = getattr(model, "pretrained_cfg", {})
     if not (config.get("hf_hub_id") or config.get("url")):
@@ -55,6 +57,11 @@ def from_hub(model: nn.Module) -> Pretrained:
             "give the path of a weights file, or remove the key to train from scratch"
         )
     name = ".".join(filter(None, (config["architecture"], config.get("tag"))))
+    repository = config.get("hf_hub_id")
+    if not (
+        repository and isinstance(try_to_load_from_cache(repository, "model.safetensors"), str)
+    ):
+        check_may_download(f"{name}, from the Hugging Face hub,")
     try:
         source = timm.create_model(name, pretrained=True)
     except Exception as error:  # the hub's client raises many unrelated types

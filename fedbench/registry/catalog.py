@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fedbench.data.partitions import PARTITIONS
 from fedbench.errors import InputError, at, unknown
-from fedbench.registry.entry import Entry, Kind, find_path
+from fedbench.paths import Paths
+from fedbench.registry.entry import Entry, Kind
 from fedbench.registry.plugins import BUILTIN, load_file, program_entries, versioned
 
 # Keys that a spec reads itself, so that no option may have their name.
@@ -18,7 +19,7 @@ class Catalog:
         self._by_kind: dict[Kind, dict[str, Entry]] = {}
         for index, plugin in enumerate(plugins):
             with at("plugins", index):
-                entries = load_file(find_path(plugin, folder))
+                entries = load_file(Paths(folder).find(plugin))
                 if not entries:
                     raise InputError(
                         f"{plugin} defines no entry; mark one with @fedbench.architecture, "

@@ -11,6 +11,8 @@ import pydantic
 from pydantic_core import to_jsonable_python
 
 from fedbench.errors import InputError, blame
+from fedbench.hashing import path_digest
+from fedbench.paths import Paths
 from fedbench.validation import Checked
 
 Kind = Literal["architecture", "algorithm", "dataset", "partition"]
@@ -52,14 +54,31 @@ class Entry:
         parameter = inspect.signature(self.factory).parameters.get(argument)
         return _default(parameter) if parameter else None
 
-    def check(self, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        """Every option, checked or defaulted, with paths taken from `folder`."""
-        checked = _options_model(self).check(given)
-        options = dict(zip(self.defaults, dict(checked).values(), strict=True))
-        for name, value in options.items():
-            if isinstance(value, Path):
-                options[name] = find_path(value, folder, name)
+    def check(self, given: Mapping[str, Any], paths: Paths) -> dict[str, Any]:
+        """Every option, checked or defaulted, and each path found."""
+        model = _options_model(self)
+        try:
+            options = dict(zip(self.defaults, dict(model.check(given)).values(), strict=True))
+            for name, value in options.items():
+                if isinstance(value, Path):
+                    options[name] = paths.find(value, name)
+        except InputError as error:
+            field = model.model_fields.get(f"option_{error.key[0]}") if error.key else None
+            if field and field.description:
+                raise InputError(f"{error.problem}. {field.description}", *error.key) from None
+            raise
         return options
+
+    def describe(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """As a run's settings hold it: a path is known by its content."""
+        return {
+            "name": self.name,
+            "version": self.version,
+            "options": {
+                name: path_digest(value) if isinstance(value, Path) else plain(value)
+                for name, value in options.items()
+            },
+        }
 
     def call(self, options: Mapping[str, Any], **supplied: Any) -> Any:
         parameters = inspect.signature(self.factory).parameters
@@ -72,13 +91,6 @@ class Entry:
         }
         with blame(self.file, f"building the {self.kind} {self.name!r}"):
             return self.factory(**wanted, **options)
-
-
-def find_path(path: Path, folder: Path, *key: str | int) -> Path:
-    found = (folder / path.expanduser()).resolve()
-    if not found.exists():
-        raise InputError(f"{found} does not exist (relative paths start at {folder})", *key)
-    return found
 
 
 def plain(value: Any) -> Any:
@@ -100,7 +112,7 @@ def _default(parameter: inspect.Parameter) -> Any:
 def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
     with blame(entry.file, f"reading the options of {entry.name!r}"):
         parameters = inspect.signature(entry.factory, eval_str=True).parameters
-    return {
+    options = {
         name: (
             Any if parameter.annotation is parameter.empty else parameter.annotation,
             _default(parameter),
@@ -109,6 +121,9 @@ def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
         if name not in SUPPLIED[entry.kind]
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
+    if entry.kind == "architecture":  # the harness applies it, unless the entry has its own
+        options.setdefault("norm", (Literal["bn", "ln", "gn"] | None, None))
+    return options
 
 
 @cache

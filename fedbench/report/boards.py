@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fedbench.report import reported, texts
 from fedbench.report.caveats import caveats
 from fedbench.report.cells import Cell
-from fedbench.report.runs import StoredRun, read_runs
 from fedbench.store.folders import StudyFolder
 from fedbench.store.records import Labels
-from fedbench.wording import count
+from fedbench.store.runs import StoredRun, read_runs
+from fedbench.wording import count, short
 
 
 class Figure(NamedTuple):
@@ -78,12 +79,23 @@ def _section(cells: list[Cell], target: float) -> Section:
     goal = f"{100 * target:g}%"
     boards = [
         _board(
-            f"Accuracy (%) after the last round{spread}", cells, _accuracy, lambda c: -c.accuracy
+            f"Accuracy (%) after the last round{spread}",
+            cells,
+            texts.accuracy,
+            lambda c: -c.accuracy,
         ),
-        _board(f"Rounds to {goal}{median}", cells, _rounds, lambda c: c.rounds_to_target),
-        _board(f"TMS: parameters × rounds to {goal}{median}", cells, _tms, lambda c: c.tms, True),
+        _board(f"Rounds to {goal}{median}", cells, texts.rounds, lambda c: c.rounds_to_target),
+        _board(
+            f"TMS: parameters × rounds to {goal}{median}", cells, texts.tms, lambda c: c.tms, True
+        ),
     ]
-    return Section(title, cells, boards, list(caveats(cells)))
+    notes = list(caveats(cells))
+    for source, some in reported.by_source(cells).items():
+        header, *rows = reported.side_by_side(some)
+        figures = [list(map(Figure, row)) for row in rows]
+        boards.append(Board(f"Ours beside those reported in {source}", header, figures))
+        notes += reported.notes(some)
+    return Section(title, cells, boards, notes)
 
 
 def _board(
@@ -115,48 +127,7 @@ def _board(
         row = [Figure(name)]
         if with_parameters:
             sizes = sorted({cell.listing.parameters for cell in own.values()})
-            row.append(Figure(", ".join(map(_short, sizes))))
+            row.append(Figure(", ".join(map(short, sizes))))
         row += [figure(own.get(algorithm)) for algorithm in algorithms]
         rows.append(row)
     return Board(title, ["architecture", *["parameters"] * with_parameters, *algorithms], rows)
-
-
-def _accuracy(cell: Cell) -> str:
-    value = "" if math.isnan(cell.accuracy) else f"{100 * cell.accuracy:.2f}"
-    if not math.isnan(cell.accuracy_sd):
-        value += f" ± {100 * cell.accuracy_sd:.2f}"
-    return _with_remarks(value, _mishaps(cell))
-
-
-def _rounds(cell: Cell) -> str:
-    return _to_target(cell, f"{cell.rounds_to_target:g}")
-
-
-def _tms(cell: Cell) -> str:
-    return _to_target(cell, _short(cell.tms))
-
-
-def _to_target(cell: Cell, value: str) -> str:
-    if not cell.ended:
-        value = ""
-    elif math.isinf(cell.rounds_to_target):
-        value = "∞"
-    some = [f"{cell.reached} of {cell.ended} reached"] if 0 < cell.reached < cell.ended else []
-    return _with_remarks(value, [*some, *_mishaps(cell)])
-
-
-def _mishaps(cell: Cell) -> Iterator[str]:
-    for status, word in (("diverged", "diverged"), ("failed", "failed"), ("running", "unfinished")):
-        if number := cell.statuses[status]:
-            yield word if len(cell.runs) == 1 else f"{number} of {len(cell.runs)} {word}"
-
-
-def _with_remarks(value: str, remarks: Iterable[str]) -> str:
-    said = ", ".join(remarks)
-    return f"{value} ({said})" if value and said else value or said
-
-
-def _short(number: float) -> str:
-    if number >= 1e6:
-        return f"{number / 1e6:,.1f}M" if number >= 1e7 else f"{number / 1e6:.2f}M"
-    return f"{number / 1e3:.1f}k" if number >= 1e4 else f"{number:g}"

@@ -36,7 +36,7 @@ def caveats(cells: Sequence[Cell]) -> Iterator[str]:
     for cell in cells:
         if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
             yield (
-                f"{_name(cell)} is the mean over the clients' own models, which range from "
+                f"{cell.name} is the mean over the clients' own models, which range from "
                 f"{lowest:.2%} to {highest:.2%}."
             )
 
@@ -66,14 +66,10 @@ def _differences(subject: str, cells: Sequence[Cell], values: Sequence[Any]) -> 
 
 def _names(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
     """By whole rows or columns where that is exact, and otherwise cell by cell."""
-    names = list(map(_name, some))
+    names = [cell.name for cell in some]
     for kind in ("algorithm", "architecture"):
         labels = dict.fromkeys(getattr(cell.listing.labels, kind) for cell in some)
         if sum(getattr(cell.listing.labels, kind) in labels for cell in cells) == len(some):
             names = list(labels)
     more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
     return ", ".join(names[:MOST_NAMED]) + more
-
-
-def _name(cell: Cell) -> str:
-    return f"{cell.listing.labels.architecture} + {cell.listing.labels.algorithm}"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedbench.report.runs import StoredRun
 from fedbench.store.records import Listing
+from fedbench.store.runs import StoredRun
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,10 @@ class Cell:
     def listing(self) -> Listing:
         """Stands for all of the cell's runs, which differ only in their seed."""
         return self.runs[0].listing
+
+    @property
+    def name(self) -> str:
+        return f"{self.listing.labels.architecture} + {self.listing.labels.algorithm}"
 
     @cached_property
     def statuses(self) -> Counter[str]:
@@ -57,6 +61,9 @@ class Cell:
 
     def mean_of(self, column: str) -> float:
         return _mean([run.final(column) for run in self._done])
+
+    def measure(self, name: str) -> float:
+        return _mean([run.measures()[name] for run in self._done])
 
     @cached_property
     def _done(self) -> list[StoredRun]:

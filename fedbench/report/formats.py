@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from fedbench.report import reported
 from fedbench.report.boards import Board, Report, build_report
 from fedbench.store.folders import StudyFolder
 from fedbench.store.records import write_atomically
@@ -39,7 +40,7 @@ def markdown(report: Report) -> str:
             header, *rows = _texts(board, _markdown_text, "**{}**".format)
             rule = ["---", *["---:"] * (len(header) - 1)]
             table = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-            blocks += [f"### {board.title}", table]
+            blocks += [f"### {_markdown_text(board.title)}", table]
         blocks.append("\n".join(f"- {_markdown_text(note)}" for note in section.notes))
     blocks += map(_markdown_text, report.notes)
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -69,9 +70,13 @@ def latex(report: Report) -> str:
 
 
 def as_csv(report: Report) -> str:
+    return csv_text(_records(report))
+
+
+def csv_text(records: Iterable[dict[str, Any]]) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
-    for position, record in enumerate(_records(report)):
+    for position, record in enumerate(records):
         if position == 0:
             writer.writerow(record)
         writer.writerow(map(_csv_value, record.values()))
@@ -125,6 +130,8 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
                 "tms": cell.tms,
                 "bytes_up": cell.mean_of("bytes_up"),
                 "bytes_down": cell.mean_of("bytes_down"),
+                **{name: cell.measure(name) for name in cell.runs[0].measures()},
+                **reported.columns(cell),
                 "settings_id": cell.listing.settings_id,
             }
 

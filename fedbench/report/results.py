@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fedbench.errors import InputError, unknown
-from fedbench.report.runs import StoredRun, read_runs
 from fedbench.store.folders import StudyFolder
+from fedbench.store.runs import StoredRun, read_runs
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -115,6 +115,7 @@ def _row(run: StoredRun, target: float) -> dict[str, Any]:
         "accuracy_max": run.final("accuracy_max"),
         "rounds_done": state.rounds_done,
         "seconds": state.seconds,
+        **run.measures(),
         "ks": listing.ks,
         **{f"{kind}_label": label for kind, label in listing.labels},
         "settings_id": listing.settings_id,

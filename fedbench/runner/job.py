@@ -2,6 +2,7 @@
 
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from fedbench.models.blueprint import Blueprint
 from fedbench.registry.entry import Entry
 from fedbench.runner import machine, staging
 from fedbench.runner.plan import PlannedRun
-from fedbench.spec.schema import Train
+from fedbench.spec.recipe import Train
 from fedbench.store.checkpoint import Checkpoint
 from fedbench.store.folders import RunFolder
 from fedbench.store.records import State
@@ -35,7 +36,7 @@ class Job:
     """A planned run as a worker receives it: small, with its data and weights as paths."""
 
     folder: RunFolder
-    data: Path
+    data: staging.StagedData
     partition: list[Indices]
     blueprint: Blueprint
     weights: Path | None
@@ -49,7 +50,7 @@ class Job:
     def stage(cls, run: PlannedRun, folder: RunFolder, stage: Path, device: str) -> Self:
         return cls(
             folder,
-            staging.stage_dataset(run.data, stage),
+            staging.StagedData.write(run.data, stage),
             run.partition,
             run.model.blueprint,
             staging.stage_weights(run.model.weights, stage) if run.model.weights else None,
@@ -84,13 +85,14 @@ class Job:
         self.folder.error_file.unlink(missing_ok=True)
         on_round(state.rounds_done, state.latest_accuracy)
 
+        machine.reset_peak_memory(device)
         checkpoint = Checkpoint(self.folder, state.rounds_done)
         federation = self._federation(device, checkpoint)
         if state.rounds_done:
             federation.restore(state.rounds_done, checkpoint.server_state())
         try:
             while state.rounds_done < self.train.rounds:
-                self._advance(federation, state)
+                self._advance(federation, state, device)
                 checkpoint.commit(federation.server_state(), state)
                 on_round(state.rounds_done, state.latest_accuracy)
         except Diverged as cause:
@@ -100,11 +102,19 @@ class Job:
             checkpoint.save_final_weights(
                 federation.global_state_dict(), federation.local_state_dicts()
             )
+            try:
+                state.mean_activation, state.macs = federation.mean_activation(), federation.macs()
+            except Exception as error:  # a plug-in that resists measuring has still been trained
+                warnings.warn(
+                    f"{self.blueprint.entry.name} was not measured: {error}", stacklevel=1
+                )
         checkpoint.finish(state)
 
-    def _advance(self, federation: Federation, state: State) -> None:
+    def _advance(self, federation: Federation, state: State, device: torch.device) -> None:
         started = time.perf_counter()
-        train_loss = federation.run_round()
+        train_loss, images = federation.run_round()
+        state.training_seconds += time.perf_counter() - started
+        state.images_trained += images
         number = federation.round
         if number % self.train.eval_every == 0 or number == self.train.rounds:
             row = {
@@ -119,6 +129,7 @@ class Job:
         state.rounds_done = number
         state.bytes_up, state.bytes_down = federation.traffic.up, federation.traffic.down
         state.seconds += time.perf_counter() - started
+        state.peak_memory = max(state.peak_memory or 0, machine.peak_memory(device) or 0) or None
 
     def _federation(self, device: torch.device, checkpoint: Checkpoint) -> Federation:
         reseed(self.seed, "weights")
@@ -128,7 +139,7 @@ class Job:
         head = self.blueprint.head(module) if self.train.agc else {}
         algorithm = self.algorithm.call(self.algorithm_options)
         model = ResidentModel(module, device, algorithm.local_tensors(module))
-        data = staging.open_dataset(self.data, self.blueprint.num_classes)
+        data = self.data.open()
         feed = Feed(data, self.train, device)
         trainer = Trainer(model, algorithm, self.train, feed, self.seed, head)
         return Federation(trainer, self.partition, data.x_train[0].nbytes, checkpoint)

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -57,6 +58,23 @@ def repeatable(device: torch.device, threads: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5", encoding="ascii")
+
+
+def peak_memory(device: torch.device) -> int | None:
+    """In bytes: a GPU's tensors, or all that this process has resident. The latter needs Linux."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if not os.access("/proc/self/clear_refs", os.W_OK):
+        return None
+    return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
 
 
 @cache

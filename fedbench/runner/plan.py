@@ -5,40 +5,31 @@ All that can be known to be wrong is refused here, before anything trains.
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from fedbench.data.arrays import Dataset, Indices
-from fedbench.data.partitions import mean_ks
+from fedbench.data.downloads import downloads_allowed
 from fedbench.engine import optimizers
 from fedbench.engine.feed import DEFAULT_MEAN, DEFAULT_STD
 from fedbench.engine.hooks import Algorithm, check_hooks
 from fedbench.engine.randomness import borrowed_generators
-from fedbench.errors import InputError, at, blame, format_key
-from fedbench.hashing import arrays_digest, digest, path_digest, stream
-from fedbench.models.blueprint import Blueprint
-from fedbench.models.weights import Pretrained
-from fedbench.registry.entry import plain
-from fedbench.spec.choices import Choice, show_options
+from fedbench.errors import Absent, InputError, at, blame, format_key
+from fedbench.hashing import digest
+from fedbench.runner.inputs import Inputs, PlannedModel
+from fedbench.spec.choices import Choice, show_options, show_value
 from fedbench.spec.design import KINDS, Cell, Design
-from fedbench.spec.schema import Train
+from fedbench.spec.recipe import Train
 from fedbench.spec.source import SpecSource
-from fedbench.store.records import Labels, Listing
+from fedbench.store.records import Labels, Listing, Reported
 
 # Part of every run's id. Raise it when a change to the engine changes what a run computes.
 ENGINE_VERSION = 1
-
-
-@dataclass(frozen=True)
-class PlannedModel:
-    blueprint: Blueprint
-    weights: Pretrained | None
-    parameters: int
-    input_shape: tuple[int, int]
+# Until the data is here, these let an architecture be checked all the same.
+STAND_IN_CLASSES, STAND_IN_SHAPE = 10, (224, 224)
 
 
 @dataclass(frozen=True)
@@ -53,54 +44,98 @@ class PlannedRun:
     checkpoint_bytes: int
 
 
-@dataclass(frozen=True)
-class _Split:
-    clients: list[Indices]
-    digest: str
-    ks: float
+class WaitingRun(NamedTuple):
+    """It has no id yet, since that depends on its data and weights."""
+
+    labels: Labels
+    seed: int
+    needs: list[str]
 
 
-def plan(source: SpecSource) -> list[PlannedRun]:
+@dataclass
+class Plan:
+    runs: list[PlannedRun] = field(default_factory=list)
+    waiting: list[WaitingRun] = field(default_factory=list)
+
+    @property
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys(need for run in self.waiting for need in run.needs))
+
+
+def plan(source: SpecSource, *, dry: bool = False) -> Plan:
+    """A dry plan downloads nothing, and keeps the runs that lack an input as waiting."""
     # Building models draws from the global generator, which is the caller's.
     with at(source=source.origin), borrowed_generators(torch.device("cpu")):
-        return _Planner(source).runs()
+        with downloads_allowed(not dry):
+            planned = _Planner(source, dry).plan()
+        if planned.waiting and not dry:
+            raise InputError("\n  ".join(["some inputs are not here yet:", *planned.needs]))
+    return planned
 
 
 class _Planner:
-    def __init__(self, source: SpecSource) -> None:
-        self._spec, self._design = source.spec, Design(source)
+    def __init__(self, source: SpecSource, dry: bool) -> None:
+        self._source, self._spec, self._dry = source, source.spec, dry
+        self._design, self._inputs = Design(source), Inputs(source.paths)
         self._listed_at = time.time()
-        self._datasets: dict[str, Dataset] = {}
-        self._splits: dict[str, _Split] = {}
-        self._models: dict[str, PlannedModel] = {}
+        self._plan = Plan()
         self._cells: dict[str | Labels, Cell] = {}
 
-    def runs(self) -> list[PlannedRun]:
-        runs: list[PlannedRun] = []
+    def plan(self) -> Plan:
         for choice in self._design.datasets:
-            data = self._dataset(choice)
-            for cell in self._design.cells(choice, has_clients=data.client_train is not None):
-                runs.extend(self._runs_of(cell, data, len(runs)))
-        self._design.warn_of_unused_overrides()
+            data: Dataset | Absent
+            try:
+                data = self._inputs.dataset(choice)
+                with at(*choice.key):
+                    _ = data.digest  # image files are decoded here
+            except Absent as absent:
+                data = absent
+            has_clients = isinstance(data, Dataset) and data.client_train is not None
+            for cell in self._design.cells(choice, has_clients):
+                self._add(cell, data)
+        runs = self._plan.runs
+        if not (runs or self._plan.waiting):
+            raise InputError("leaves no run to train; remove some of it", "exclude")
+        self._design.warn_of_unused()
         if any(run.train.warmup_rounds >= run.train.rounds for run in runs):
             warnings.warn("warmup_rounds is not below rounds, so lr is never reached", stacklevel=1)
         # Seed by seed, so that a sweep stopped early has a whole table.
-        return sorted(runs, key=lambda run: self._spec.seeds.index(run.seed))
+        runs.sort(key=lambda run: self._spec.seeds.index(run.seed))
+        return self._plan
 
-    def _runs_of(self, cell: Cell, data: Dataset, position: int) -> Iterator[PlannedRun]:
-        splits = {seed: self._split(cell, data, seed) for seed in self._spec.seeds}
-        with at(*cell.algorithm.key):
-            client_extras = _count_client_extras(cell.algorithm)
-        with at(*cell.architecture.key):
-            model = self._model(cell.architecture, data, cell.train.image_size)
+    def _add(self, cell: Cell, data: Dataset | Absent) -> None:
+        labels = Labels(**{kind: getattr(cell, kind).label for kind in KINDS})
+        classes, shape, needs = STAND_IN_CLASSES, STAND_IN_SHAPE, []
+        if isinstance(data, Dataset):
+            classes, shape = data.num_classes, (data.x_train.shape[1], data.x_train.shape[2])
+        else:
+            needs.append(data.problem)
+        try:
+            with at(*cell.algorithm.key):
+                self._source.paths.require(cell.algorithm.options.values())
+                client_extras = _count_client_extras(cell.algorithm)
+            # Once the sweep is bound to be refused, nothing more is fetched for it.
+            with downloads_allowed(not (self._dry or needs or self._plan.waiting)):
+                model = self._inputs.model(cell.architecture, classes, cell.train.image_size, shape)
+        except Absent as absent:
+            needs.append(absent.problem)
+        if isinstance(data, Dataset) and not needs:
+            self._add_runs(cell, labels, data, model, client_extras)
+        else:
+            self._plan.waiting += [WaitingRun(labels, seed, needs) for seed in self._spec.seeds]
+
+    def _add_runs(
+        self, cell: Cell, labels: Labels, data: Dataset, model: PlannedModel, client_extras: int
+    ) -> None:
         train = _resolve_recipe(cell.train, model)
         shared = _settings(cell, data, model, train)
-        labels = Labels(**{kind: getattr(cell, kind).label for kind in KINDS})
         if model.weights:
             tagged = f"{labels.architecture}, pretrained {model.weights.tag}"
             labels = labels.model_copy(update={"architecture": tagged})
         self._refuse_twins(cell, digest(shared), labels)
-        for offset, (seed, split) in enumerate(splits.items()):
+        for seed in self._spec.seeds:
+            split = self._inputs.split(cell.dataset, cell.partition, seed)
+            _check_cohort(cell, len(split.clients))
             partition = shared["partition"] | {"digest": split.digest}
             settings = shared | {"partition": partition, "seed": seed}
             listing = Listing(
@@ -110,63 +145,25 @@ class _Planner:
                 labels=labels,
                 note=self._spec.note,
                 overrides=show_options(cell.architecture.overridden | cell.algorithm.overridden),
+                reported=self._reported(cell),
                 listed_at=self._listed_at,
-                position=position + offset,
+                position=len(self._plan.runs),
                 parameters=model.parameters,
                 client_sizes=[len(client) for client in split.clients],
                 ks=split.ks,
             )
             size = _checkpoint_bytes(train, len(split.clients), client_extras, model.parameters)
-            yield PlannedRun(listing, data, split.clients, model, cell.algorithm, train, seed, size)
+            run = PlannedRun(listing, data, split.clients, model, cell.algorithm, train, seed, size)
+            self._plan.runs.append(run)
 
-    def _dataset(self, choice: Choice) -> Dataset:
-        if (key := _identity(choice)) not in self._datasets:
-            with at(*choice.key):
-                data = choice.entry.call(choice.options)
-                if not isinstance(data, Dataset):
-                    raise InputError(
-                        f"{choice.entry.name} should return a fedbench.Dataset, "
-                        f"not {type(data).__name__}"
-                    )
-            self._datasets[key] = data
-        return self._datasets[key]
-
-    def _split(self, cell: Cell, data: Dataset, seed: int) -> _Split:
-        choice = cell.partition
-        if (key := _identity(choice, _identity(cell.dataset), seed)) not in self._splits:
-            with at(*choice.key):
-                clients = choice.entry.call(
-                    choice.options, data=data, rng=stream(seed, "partition")
-                )
-            ks = mean_ks(data.y_train, clients)
-            self._splits[key] = _Split(clients, arrays_digest(clients), ks)
-        split = self._splits[key]
-        if (cell.train.clients_per_round or 0) > len(split.clients):
-            raise InputError(
-                f"is {cell.train.clients_per_round}, but {cell.dataset.label} on {choice.label} "
-                f"has {len(split.clients)} clients; lower it, or write null for all",
-                "train",
-                "clients_per_round",
-            )
-        return split
-
-    def _model(self, choice: Choice, data: Dataset, image_size: int | None) -> PlannedModel:
-        height, width = data.x_train.shape[1:3]
-        key = _identity(choice, choice.pretrained, data.num_classes, image_size, height, width)
-        if key not in self._models:
-            blueprint = Blueprint(
-                choice.entry, choice.options, data.num_classes, image_size, (height, width)
-            )
-            model = blueprint.build()
-            if not any(parameter.requires_grad for parameter in model.parameters()):
-                raise InputError(f"{choice.entry.name} has no parameters to train")
-            self._models[key] = PlannedModel(
-                blueprint,
-                blueprint.pretrained(model, choice.pretrained) if choice.pretrained else None,
-                sum(parameter.numel() for parameter in model.parameters()),
-                blueprint.input_shape(model) or (height, width),
-            )
-        return self._models[key]
+    def _reported(self, cell: Cell) -> Reported | None:
+        if not (cell.reported and (reported := self._spec.reported)):
+            return None
+        assignments = (each.partition("=") for each in self._source.assignments)
+        changes = [f"{key}={show_value(value)}" for key, _, value in assignments]
+        return Reported(
+            source=reported.source, target=reported.target, figures=cell.reported, changes=changes
+        )
 
     def _refuse_twins(self, cell: Cell, settings_id: str, labels: Labels) -> None:
         for mark, problem in (
@@ -181,8 +178,14 @@ class _Planner:
                 raise InputError(problem.format(format_key(other.key)), *own.key)
 
 
-def _identity(choice: Choice, *context: object) -> str:
-    return digest(plain([choice.entry.name, choice.options, *context]))
+def _check_cohort(cell: Cell, clients: int) -> None:
+    if (cell.train.clients_per_round or 0) > clients:
+        raise InputError(
+            f"is {cell.train.clients_per_round}, but {cell.dataset.label} on "
+            f"{cell.partition.label} has {clients} clients; lower it, or write null for all",
+            "train",
+            "clients_per_round",
+        )
 
 
 def _count_client_extras(choice: Choice) -> int:
@@ -213,23 +216,12 @@ def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> d
     source = {name: v for name, v in cell.dataset.options.items() if not isinstance(v, Path)}
     return {
         "engine": ENGINE_VERSION,
-        "dataset": _describe(cell.dataset, source) | {"digest": data.digest},
-        "partition": _describe(cell.partition, cell.partition.options),
-        "architecture": _describe(cell.architecture, cell.architecture.options)
+        "dataset": cell.dataset.entry.describe(source) | {"digest": data.digest},
+        "partition": cell.partition.entry.describe(cell.partition.options),
+        "architecture": cell.architecture.entry.describe(cell.architecture.options)
         | {"weights": weights, "parameters": model.parameters},
-        "algorithm": _describe(cell.algorithm, cell.algorithm.options),
+        "algorithm": cell.algorithm.entry.describe(cell.algorithm.options),
         "train": train.model_dump(mode="json"),
-    }
-
-
-def _describe(choice: Choice, options: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "name": choice.entry.name,
-        "version": choice.entry.version,
-        "options": {
-            name: path_digest(value) if isinstance(value, Path) else plain(value)
-            for name, value in options.items()
-        },
     }
 
 

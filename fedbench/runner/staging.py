@@ -7,16 +7,16 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import safetensors.torch
 from filelock import FileLock, Timeout
 
-from fedbench.data.arrays import Dataset
+from fedbench.data.arrays import Dataset, Images
 from fedbench.models.weights import Pretrained
-
-_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 
 @contextmanager
@@ -37,19 +37,27 @@ def staging_folder(out: Path) -> Iterator[Path]:
         lock.unlink(missing_ok=True)
 
 
-def stage_dataset(data: Dataset, staging: Path) -> Path:
-    folder = staging / data.digest
-    if not folder.exists():
-        folder.mkdir()
-        for name in _ARRAYS:
-            np.save(folder / name, getattr(data, name))
-    return folder
+@dataclass(frozen=True)
+class StagedData:
+    folder: Path
+    cached_pixels: Path | None  # already in a file that is named for its content
+    num_classes: int
 
+    @classmethod
+    def write(cls, data: Dataset, staging: Path) -> Self:
+        folder, cached = staging / data.digest, data.images.file
+        folder.mkdir(exist_ok=True)
+        for name in ("y_train", "y_test") + (() if cached else ("x_train", "x_test")):
+            if not (file := folder / f"{name}.npy").exists():
+                np.save(file, getattr(data, name))
+        return cls(folder, cached, data.num_classes)
 
-def open_dataset(folder: Path, num_classes: int) -> Dataset:
-    # Copy-on-write, because torch takes no read-only array.
-    arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="c") for name in _ARRAYS}
-    return Dataset(**arrays, classes=[str(label) for label in range(num_classes)])
+    def open(self) -> Dataset:
+        arrays = {file.stem: np.load(file, mmap_mode="r") for file in self.folder.iterdir()}
+        if self.cached_pixels:
+            images = Images.mapped(self.cached_pixels, len(arrays["y_train"]))
+            arrays |= {"x_train": images.train, "x_test": images.test}
+        return Dataset(**arrays, classes=[str(label) for label in range(self.num_classes)])
 
 
 def stage_weights(weights: Pretrained, staging: Path) -> Path:

@@ -42,10 +42,16 @@ def sweep(
 
 
 class Sweep:
-    """Making one checks and plans everything, and writes nothing."""
+    """Making one checks and plans everything, and writes nothing to its folder."""
 
     def __init__(
-        self, source: SpecSource, out: Folder | None, device: str, workers: int | None
+        self,
+        source: SpecSource,
+        out: Folder | None,
+        device: str,
+        workers: int | None,
+        *,
+        dry: bool = False,
     ) -> None:
         if workers is not None and not (isinstance(workers, int) and workers >= 0):
             raise InputError(f"should be a whole number, 0 or more, not {workers!r}", "workers")
@@ -53,17 +59,21 @@ class Sweep:
         default = Path("runs", re.sub(r"[^\w-]+", "-", source.name)[:100])
         self.folder = StudyFolder(Path(out or default).expanduser())
         self.folder.check_format()
-        self.runs = plan(source)
+        self.plan = plan(source, dry=dry)
+        self.runs = self.plan.runs
         self.states = [self.folder.run(run.listing.run_id).state() for run in self.runs]
         self.missing = [
             run for run, state in zip(self.runs, self.states, strict=True) if not state.is_final
         ]
-        threads = max(run.train.threads for run in self.runs)
+        threads = max((run.train.threads for run in self.runs), default=1)
         self.workers = min(machine.choose_workers(workers, self.device, threads), len(self.missing))
 
     def summary(self) -> str:
-        total, missing = len(self.runs), len(self.missing)
+        missing, waiting = len(self.missing), len(self.plan.waiting)
+        total = len(self.runs) + waiting
         text = f"{self.source.name}: {count(total, 'run')} in {self.folder.path}, "
+        if waiting:
+            return text + f"{waiting} waiting for data or weights"
         if not missing:
             return text + "all finished; nothing to train"
         crew = f" with {count(self.workers, 'worker')}" if self.workers else ""

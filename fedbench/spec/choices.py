@@ -8,9 +8,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from fedbench.errors import InputError, Key, at, unknown
+from fedbench.paths import Paths
 from fedbench.registry.catalog import Catalog
-from fedbench.registry.entry import Entry, Kind, find_path, plain
-from fedbench.validation import Checked, respell_keys
+from fedbench.registry.entry import Entry, Kind, plain
+from fedbench.validation import Checked, respell, respell_keys
 
 
 class _Heading(Checked):
@@ -41,26 +42,39 @@ class Choice:
         return f"{title} ({show_options(self.shown)})" if self.shown else title
 
     @property
+    def names(self) -> set[str]:
+        """All that `when` may call this choice."""
+        names = (self.entry.name, *self.entry.aliases, self.label, self.spec_label)
+        return {name.casefold() for name in names if name}
+
+    @property
     def place(self) -> tuple[Key, int]:
         return self.key, self.grid_position
 
-    def with_options(self, given: Mapping[str, Any], folder: Path) -> "Choice":
+    def has_options(self, wanted: Mapping[str, Any]) -> bool:
+        own = plain(self.options)
+        return all(
+            name in own and respell(value, [own[name]]) == own[name]
+            for name, value in respell_keys(wanted, own).items()
+        )
+
+    def with_options(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
         options = respell_keys(given, _option_names(self.entry))
-        pretrained = _take_pretrained(self.entry, options, folder, self.pretrained)
+        pretrained = _take_pretrained(self.entry, options, paths, self.pretrained)
         defaults = self.entry.defaults
         earlier = {name: value for name, value in self.options.items() if value != defaults[name]}
-        checked = self.entry.check(earlier | options, folder)
+        checked = self.entry.check(earlier | options, paths)
         return replace(self, options=checked, pretrained=pretrained)
 
-    def with_override(self, given: Mapping[str, Any], folder: Path) -> "Choice":
+    def with_override(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
         """A label never goes on stating a value that was replaced."""
-        after = self.with_options(given, folder)
+        after = self.with_options(given, paths)
         changed = {name: v for name, v in after.options.items() if v != self.options[name]}
         shown = {name: changed.get(name, value) for name, value in self.shown.items()}
         return replace(after, shown=shown, overridden=self.overridden | changed)
 
 
-def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> Iterator[Choice]:
+def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, paths: Paths) -> Iterator[Choice]:
     """One choice for each combination in the entry's grid."""
     with at(*key):
         given = respell_keys(raw if isinstance(raw, Mapping) else {"name": raw}, _HEADING)
@@ -80,7 +94,7 @@ def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> It
         partition = options.pop("partition", None)
         with at(*key):
             choice = Choice(entry, entry.defaults, key, position, heading.label)
-            choice = choice.with_options(options, folder)
+            choice = choice.with_options(options, paths)
         shown = {
             name: options[name] if isinstance(value, Path) else value
             for name, value in choice.options.items()
@@ -93,8 +107,13 @@ def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, folder: Path) -> It
             continue
         if isinstance(partition, list):
             raise InputError("for several, write grid: {partition: [...]}", *key, "partition")
-        for part in expand("partition", partition, (*key, "partition"), catalog, folder):
+        for part in expand("partition", partition, (*key, "partition"), catalog, paths):
             yield replace(choice, partition=part)
+
+
+def partition_of(dataset: Choice, has_clients: bool) -> Choice:
+    default, key = "natural" if has_clients else "iid", (*dataset.key, "partition")
+    return dataset.partition or next(expand("partition", default, key, Catalog(), Paths()))
 
 
 _HEADING = tuple(_Heading.model_fields)
@@ -120,15 +139,15 @@ def _known(
 
 
 def _take_pretrained(
-    entry: Entry, options: dict[str, Any], folder: Path, otherwise: bool | Path
+    entry: Entry, options: dict[str, Any], paths: Paths, otherwise: bool | Path
 ) -> bool | Path:
     if entry.kind != "architecture" or entry.takes("pretrained") or "pretrained" not in options:
         return otherwise
     given = options.pop("pretrained")
     if isinstance(given, str | PurePath):
-        return find_path(Path(given), folder, "pretrained")
+        return paths.find(Path(given), "pretrained")
     if not isinstance(given, bool | None):
-        raise InputError(f"should be true, false or a file's path, not {given!r}", "pretrained")
+        raise InputError(f"should be true, false or a path, not {given!r}", "pretrained")
     return bool(given)
 
 

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from fedbench.errors import InputError, at, unknown
+from fedbench.errors import InputError, Key, at, unknown
 from fedbench.registry.catalog import Catalog
 from fedbench.registry.entry import Kind
-from fedbench.spec.choices import Choice, expand
-from fedbench.spec.schema import Train
+from fedbench.spec.choices import Choice, expand, partition_of
+from fedbench.spec.recipe import Train
+from fedbench.spec.schema import When
 from fedbench.spec.source import SpecSource
 
 KINDS: tuple[Kind, ...] = ("dataset", "partition", "architecture", "algorithm")
@@ -22,71 +23,102 @@ class Cell:
     architecture: Choice
     algorithm: Choice
     train: Train
+    reported: dict[str, float] | None = None
+
+    def matches(self, when: When) -> bool:
+        return self.architecture.has_options(when.architecture_options) and all(
+            any(name.casefold() in getattr(self, kind).names for name in wanted)
+            for kind in KINDS
+            if (wanted := getattr(when, kind))
+        )
 
 
 class Design:
     def __init__(self, source: SpecSource) -> None:
-        self._spec, self._folder = source.spec, source.folder
-        self._catalog = Catalog(self._spec.plugins, self._folder)
+        self._spec, self._paths = source.spec, source.paths
+        self._catalog = Catalog(self._spec.plugins, source.folder)
         self.datasets = self._expand_all("dataset")
         self._algorithms = self._expand_all("algorithm")
         self._architectures = self._expand_all("architecture")
-        self._unused_overrides = set(range(len(self._spec.overrides)))
-        self._check_override_names()
+        self._figures = self._spec.reported.figures if self._spec.reported else []
+        self._unused: dict[Key, When] = {
+            **{("overrides", n, "when"): each.when for n, each in enumerate(self._spec.overrides)},
+            **{("exclude", n): when for n, when in enumerate(self._spec.exclude)},
+        }
+        self._check_names()
+        self._unused_figures = set(range(len(self._figures)))
 
     def cells(self, dataset: Choice, has_clients: bool) -> Iterator[Cell]:
-        default = "natural" if has_clients else "iid"
-        partition = dataset.partition or next(
-            expand("partition", default, (*dataset.key, "partition"), self._catalog, self._folder)
-        )
+        partition = partition_of(dataset, has_clients)
         for architecture, algorithm in itertools.product(self._architectures, self._algorithms):
             cell = Cell(dataset, partition, architecture, algorithm, self._spec.train)
-            yield self._overridden(cell)
+            # An excluded cell still shows that what matches it is not misspelt.
+            overridden = replace(self._overridden(cell), reported=self._reported(cell))
+            excluded = [n for n, when in enumerate(self._spec.exclude) if cell.matches(when)]
+            for index in excluded:
+                self._unused.pop(("exclude", index), None)
+            if not excluded:
+                yield overridden
 
-    def warn_of_unused_overrides(self) -> None:
-        # Not an error: trimming a study with --set leaves some overrides without a match.
-        for index in sorted(self._unused_overrides):
-            warnings.warn(f"overrides[{index}] matches no run, so it has no effect", stacklevel=2)
+    def warn_of_unused(self) -> None:
+        # Not errors: trimming a study with --set leaves some of each without a match.
+        for section, index, *_ in self._unused:
+            warnings.warn(f"{section}[{index}] matches no run, so it has no effect", stacklevel=2)
+        if unused := sorted(self._unused_figures):
+            warnings.warn(
+                f"no run matches {len(unused)} of reported.figures, such as [{unused[0]}]",
+                stacklevel=2,
+            )
 
     def _expand_all(self, kind: Kind) -> list[Choice]:
         self._catalog.names(kind)  # a clash of names is no one entry's fault
         return [
             choice
             for index, raw in enumerate(getattr(self._spec, f"{kind}s"))
-            for choice in expand(kind, raw, (f"{kind}s", index), self._catalog, self._folder)
+            for choice in expand(kind, raw, (f"{kind}s", index), self._catalog, self._paths)
         ]
 
-    def _check_override_names(self) -> None:
+    def _check_names(self) -> None:
         partitions = [choice.partition for choice in self.datasets if choice.partition]
         chosen = (self.datasets, partitions, self._architectures, self._algorithms)
         for kind, choices in zip(KINDS, chosen, strict=True):
-            valid = {*self._catalog.names(kind), *itertools.chain(*map(_names, choices))}
-            for index, override in enumerate(self._spec.overrides):
-                for name in getattr(override.when, kind) or ():
+            valid = set(self._catalog.names(kind)).union(*(choice.names for choice in choices))
+            for key, when in self._unused.items():
+                for name in getattr(when, kind) or ():
                     if name.casefold() not in valid:
                         problem = unknown(f"{kind} or label", name, sorted(valid))
-                        raise InputError(problem, "overrides", index, "when", kind)
+                        raise InputError(problem, *key, kind)
+        entries = self._catalog.entries("architecture")
+        options = {name.casefold(): name for entry in entries for name in entry.defaults}
+        for key, when in self._unused.items():
+            for name in when.architecture_options:
+                if name.casefold() not in options:
+                    problem = unknown("option", name, options.values())
+                    raise InputError(problem, *key, "architecture_options")
 
     def _overridden(self, given: Cell) -> Cell:
         cell = given
         for index, override in enumerate(self._spec.overrides):
-            if not all(
-                any(name.casefold() in _names(getattr(given, kind)) for name in wanted)
-                for kind, wanted in override.when
-                if wanted
-            ):
+            if not given.matches(override.when):
                 continue
-            self._unused_overrides.discard(index)
+            self._unused.pop(("overrides", index, "when"), None)
             with at("overrides", index, "architecture"):
-                architecture = cell.architecture.with_override(override.architecture, self._folder)
+                architecture = cell.architecture.with_override(override.architecture, self._paths)
             with at("overrides", index, "algorithm"):
-                algorithm = cell.algorithm.with_override(override.algorithm, self._folder)
-            train = cell.train.model_copy(update=override.train.model_dump(exclude_unset=True))
+                algorithm = cell.algorithm.with_override(override.algorithm, self._paths)
+            changes = {key: getattr(override.train, key) for key in override.train.model_fields_set}
+            train = cell.train.model_copy(update=changes)
             cell = replace(cell, architecture=architecture, algorithm=algorithm, train=train)
         return cell
 
-
-def _names(choice: Choice) -> set[str]:
-    """All that an override may call this choice."""
-    names = (choice.entry.name, *choice.entry.aliases, choice.label, choice.spec_label)
-    return {name.casefold() for name in names if name}
+    def _reported(self, cell: Cell) -> dict[str, float] | None:
+        found = [index for index, figures in enumerate(self._figures) if cell.matches(figures)]
+        if not found:
+            return None
+        if len(found) > 1:
+            raise InputError(
+                f"matches the same runs as figures[{found[0]}]; name them by their labels",
+                *("reported", "figures", found[1]),
+            )
+        self._unused_figures.discard(found[0])
+        return self._figures[found[0]].model_dump(exclude={*When.model_fields}, exclude_none=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.errors import InputError, at, unknown
+from fedbench.paths import Paths
 from fedbench.registry.plugins import BUILTIN
 from fedbench.spec.schema import Spec
 from fedbench.spec.yaml_text import parse_yaml
@@ -21,8 +22,10 @@ DEFAULT_STUDY = "demo"
 class SpecSource:
     spec: Spec
     name: str
-    folder: Path  # where its relative paths start
+    folder: Path  # where its plug-ins are
+    paths: Paths
     origin: str  # what errors call it
+    assignments: Sequence[str]
 
 
 def studies() -> dict[str, Path]:
@@ -30,11 +33,17 @@ def studies() -> dict[str, Path]:
 
 
 def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
+    start = folder = Path.cwd()
     if isinstance(given, Mapping):
-        raw, name, folder, origin = given, "sweep", Path.cwd(), "spec"
+        raw, name, origin = given, "sweep", "spec"
     else:
         file = _find_file(Path(given).expanduser())
         folder, origin = file.resolve().parent, str(file)
+        # A study's data and weights are the user's, and so are not inside the package.
+        if file == studies().get(str(given).casefold()):
+            origin = folder.name
+        else:
+            start = folder
         name = folder.name if file.stem == "spec" else file.stem
         with at(source=origin):
             try:
@@ -43,6 +52,16 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
                 raise InputError(f"cannot be read: {error.strerror}") from None
             if not isinstance(raw, Mapping):
                 raise InputError("is not a spec; it needs datasets, architectures and algorithms")
+    raw = assign_all(raw, assignments)
+    origin += " with --set" if assignments else ""
+    with at(source=origin):
+        # A heading with nothing under it, such as `overrides:`, reads as null.
+        spec = Spec.check({key: value for key, value in raw.items() if value is not None})
+    paths = Paths(start, {need.path: need.note for need in spec.needs})
+    return SpecSource(spec, spec.name or name, folder, paths, origin, assignments)
+
+
+def assign_all(raw: Mapping[str, Any], assignments: Sequence[str]) -> Mapping[str, Any]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         with at(source=f"--set {assignment}"):
@@ -50,11 +69,7 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
                 raise InputError("should be KEY=VALUE, such as train.rounds=5")
             path = key.strip().replace("[", ".").replace("]", "").split(".")
             raw = _assign(raw, path, parse_yaml(text))
-    origin += " with --set" if assignments else ""
-    with at(source=origin):
-        # A heading with nothing under it, such as `overrides:`, reads as null.
-        spec = Spec.check({key: value for key, value in raw.items() if value is not None})
-    return SpecSource(spec, spec.name or name, folder, origin)
+    return raw
 
 
 def _find_file(given: Path) -> Path:
@@ -71,8 +86,12 @@ def _assign(node: Any, path: Sequence[str], value: Any) -> Any:
         return value
     step, rest = path[0], path[1:]
     if isinstance(node, list):
+        if step == "*":
+            return [_assign(item, rest, value) for item in node]
         if not step.isdecimal() or int(step) >= len(node):
-            raise InputError(f"{step!r} is not a position in the list; use 0 to {len(node) - 1}")
+            raise InputError(
+                f"{step!r} is not a position in the list; use 0 to {len(node) - 1}, or *"
+            )
         index = int(step)
         return [*node[:index], _assign(node[index], rest, value), *node[index + 1 :]]
     if isinstance(node, str):  # an entry given by its name alone

@@ -8,7 +8,7 @@ import yaml
 
 from fedbench.errors import InputError
 
-_TEXT_KEYS = {"name", "label", "note", "path"}
+_TEXT_KEYS = {"name", "label", "note", "path", "source", "test_folder"}
 _TAG = "tag:yaml.org,2002:"
 
 

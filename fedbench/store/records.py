@@ -56,6 +56,15 @@ class Labels(BaseModel, frozen=True):
     algorithm: str
 
 
+class Reported(BaseModel, ser_json_inf_nan="strings"):
+    """Someone else's figures for a run's cell. They are only ever shown, never ranked."""
+
+    source: str
+    target: float
+    figures: dict[str, float]
+    changes: list[str]  # what --set changed in the study that they belong to
+
+
 class Listing(Record):
     """run.json: what a run is. Each sweep that asks for the run writes it."""
 
@@ -65,6 +74,7 @@ class Listing(Record):
     labels: Labels
     note: str
     overrides: str = ""  # the options of its entries that the spec's overrides changed
+    reported: Reported | None = None
     listed_at: float
     position: int  # in that sweep's spec
     parameters: int
@@ -80,6 +90,11 @@ class State(Record):
     bytes_up: int = 0
     bytes_down: int = 0
     seconds: float = 0.0
+    training_seconds: float = 0.0  # without evaluation
+    images_trained: int = 0
+    peak_memory: int | None = None
+    macs: int | None = None
+    mean_activation: float | None = None
     curve: dict[str, list[int | float]] = Field(default_factory=dict)  # columns
     environments: list[dict[str, str]] = Field(default_factory=list)
     error: str | None = None

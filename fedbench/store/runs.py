@@ -21,6 +21,18 @@ class StoredRun:
     def final(self, column: str) -> float:
         return self.state.curve[column][-1] if self.state.status == "done" else math.nan
 
+    def measures(self) -> dict[str, float]:
+        """Of its model and its training. NaN where one was not measured."""
+        state = self.state
+        speed = state.images_trained / state.training_seconds if state.training_seconds else None
+        values = {
+            "macs": state.macs,
+            "mean_activation": state.mean_activation,
+            "images_per_second": speed,
+            "peak_memory": state.peak_memory,
+        }
+        return {name: math.nan if value is None else value for name, value in values.items()}
+
     def rounds_to_target(self, target: float) -> float:
         """Infinite if the run ended short of the target, and NaN if it may yet reach it."""
         curve = self.state.curve

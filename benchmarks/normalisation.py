@@ -1,0 +1,76 @@
+"""What dropping a block's normalisation saves in time and memory. docs/paper.md has the figures.
+
+Each measurement is a real run in a new worker, and the variants take turns.
+"""
+
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+
+import fedbench
+
+VARIANTS: dict[str, dict[str, str]] = {
+    "vanilla": {"keep_activation": "all", "keep_norm": "all"},
+    "one activation": {"keep_activation": "widening", "keep_norm": "all"},
+    "no norm": {"keep_activation": "widening", "keep_norm": "none"},
+}
+
+
+def main(
+    device: str = "auto",
+    size: str = "paper",
+    precision: str = "fp32",
+    batch_size: int = 32,
+    steps: int = 2,
+    repeats: int = 3,
+    threads: int = 2,
+) -> None:
+    train = {"batch_size": batch_size, "precision": precision, "threads": threads}
+    train |= {"rounds": 1, "optimizer": "adamw", "lr": 1.75e-4, "weight_decay": 0.05}
+    records = []
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        data = _write_noise(Path(folder, "noise.npz"), batch_size * steps)
+        for seed in range(repeats):
+            for block in ("normal", "invert", "invertup"):
+                for variant, options in VARIANTS.items():
+                    spec: dict[str, Any] = {
+                        "datasets": [{"name": "npz", "path": data}],
+                        "architectures": [
+                            {"name": "resnet-m", "size": size, "block": block} | options
+                        ],
+                        "algorithms": ["central"],
+                        "seeds": [seed],
+                        # The paper trains a network without norms under AGC, so it pays for that.
+                        "train": train | {"agc": 0.01 if variant == "no norm" else None},
+                    }
+                    run = fedbench.sweep(spec, Path(folder, "runs"), device=device).runs.iloc[0]
+                    if run.status != "done":
+                        raise SystemExit(f"{block}, {variant}: {run.error}")
+                    records.append((block, variant, run.images_per_second, run.peak_memory / 1e9))
+    _report(pd.DataFrame(records, columns=["block", "variant", "images/s", "peak GB"]))
+
+
+def _write_noise(file: Path, count: int) -> Path:
+    images = np.random.default_rng(0).integers(0, 256, (count, 224, 224, 3), np.uint8)
+    labels = np.arange(count) % 3
+    np.savez(file, x_train=images, y_train=labels, x_test=images[:2], y_test=labels[:2])
+    return file
+
+
+def _report(runs: pd.DataFrame) -> None:
+    groups = runs.groupby(["block", "variant"], sort=False)
+    print(groups.agg(["median", "min", "max"]).round(2).to_string())
+    medians = groups.median()
+    for baseline in ("one activation", "vanilla"):
+        change = medians.xs("no norm", level="variant") / medians.xs(baseline, level="variant") - 1
+        print(f"\nno norm against {baseline}, % change\n{(100 * change).round(1).to_string()}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,48 @@
+"""The user's cache, which holds downloads and decoded images."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+import rich.progress
+from filelock import FileLock
+from rich.console import Console
+
+from fedbench.errors import InputError
+
+
+def cache_folder(part: str) -> Path:
+    chosen = os.environ.get("FEDBENCH_CACHE") or platformdirs.user_cache_dir("fedbench")
+    return Path(chosen, part).expanduser().resolve()
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """A file to write and then rename, while any other process that wants `folder` waits."""
+    unfinished = folder / ".partial"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            try:
+                yield unfinished
+            finally:
+                unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to the cache {folder} ({error.strerror}); set FEDBENCH_CACHE to a "
+            "folder with room"
+        ) from None
+
+
+@contextmanager
+def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    console = Console(stderr=True, markup=False, highlight=False)
+    console.print(title, soft_wrap=True)
+    if not console.is_interactive:
+        yield lambda _: None
+        return
+    with rich.progress.Progress(console=console, transient=True) as bar:
+        yield partial(bar.advance, bar.add_task("", total=total))

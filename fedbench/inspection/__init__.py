@@ -1,0 +1,1 @@
+"""`fedbench inspect`: what an architecture costs, and how a partition is skewed."""

@@ -1,0 +1,76 @@
+"""What `inspect` was asked about: an architecture, a dataset, or all of those in a spec."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedbench.data.arrays import Dataset
+from fedbench.data.downloads import downloads_allowed
+from fedbench.errors import Absent, InputError, at, unknown
+from fedbench.inspection.partitions import Census
+from fedbench.models.blueprint import Blueprint
+from fedbench.paths import Paths
+from fedbench.registry.catalog import Catalog
+from fedbench.runner.inputs import Inputs
+from fedbench.runner.plan import STAND_IN_CLASSES, STAND_IN_SHAPE
+from fedbench.spec.choices import Choice, expand, partition_of
+from fedbench.spec.design import Design
+from fedbench.spec.source import SpecSource, assign_all, read_spec, studies
+
+
+@dataclass
+class Subjects:
+    classes: int | None
+    image_size: int | None
+    seed: int | None
+    architectures: list[tuple[Choice, Blueprint]] = field(default_factory=list)
+    censuses: list[Census] = field(default_factory=list)
+
+    def add(self, name: str, assignments: Sequence[str], plugins: Sequence[Path]) -> None:
+        catalog, known = Catalog(plugins, Path.cwd()), list(studies())
+        for kind in ("dataset", "architecture"):
+            known += catalog.names(kind)
+            if name.casefold() in catalog.names(kind):
+                raw, inputs = assign_all({"name": name}, assignments), Inputs(Paths())
+                for choice in expand(kind, raw, (), catalog, Paths()):
+                    if kind == "dataset":
+                        self._add_dataset(inputs, choice, 0)
+                    else:
+                        self._add_architecture(choice, None, None)
+                return
+        if not (Path(name).expanduser().exists() or name.casefold() in studies()):
+            raise InputError(unknown("architecture, dataset, study or file", name, known))
+        source = read_spec(name, assignments)
+        with at(source=source.origin), downloads_allowed(False):
+            self._add_spec(source)
+
+    def _add_spec(self, source: SpecSource) -> None:
+        design, inputs = Design(source), Inputs(source.paths)
+        seen = set()
+        for choice in design.datasets:
+            data = None
+            try:
+                data = self._add_dataset(inputs, choice, source.spec.seeds[0])
+            except Absent as absent:
+                warnings.warn(f"{choice.label} is left out: {absent.problem}", stacklevel=1)
+            for cell in design.cells(choice, bool(data and data.client_train is not None)):
+                facts = (cell.architecture.options, cell.train.image_size, data and id(data))
+                if (key := (cell.architecture.label, repr(facts))) not in seen:
+                    seen.add(key)
+                    self._add_architecture(cell.architecture, cell.train.image_size, data)
+
+    def _add_dataset(self, inputs: Inputs, choice: Choice, seed: int) -> Dataset:
+        data = inputs.dataset(choice)
+        partition = partition_of(choice, data.client_train is not None)
+        split = inputs.split(choice, partition, seed if self.seed is None else self.seed)
+        name = f"{choice.label} on {partition.label}"
+        self.censuses.append(Census.take(name, data, split, partition.entry.name == "natural"))
+        return data
+
+    def _add_architecture(self, choice: Choice, size: int | None, data: Dataset | None) -> None:
+        classes = self.classes or (data.num_classes if data else STAND_IN_CLASSES)
+        size = self.image_size or size
+        shape = (data.x_train.shape[1], data.x_train.shape[2]) if data else STAND_IN_SHAPE
+        blueprint = Blueprint(choice.entry, choice.options, classes, size, shape)
+        self.architectures.append((choice, blueprint))

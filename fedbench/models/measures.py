@@ -1,0 +1,72 @@
+"""What a model costs and does, measured by running it."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+_ACTIVATIONS = (
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.Softplus, nn.GELU, nn.SiLU, nn.ELU),
+    *(nn.SELU, nn.CELU, nn.Mish, nn.Hardswish, nn.Tanh),
+)
+# timm has its own classes for these. Gates, such as a sigmoid or softmax, do not count.
+_TIMM_ACTIVATIONS = {"GELU", "GELUTanh", "QuickGELU", "Swish", "Mish", "Tanh", "StarReLU"}
+
+
+def count_parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def count_macs(model: nn.Module, shape: tuple[int, int]) -> int:
+    """The multiply-accumulates of convolutions and matrix products for one image."""
+    images = next(model.parameters()).new_zeros(2, 3, *shape)  # a model may squeeze a batch of one
+    # The counter misses fused attention, which torch uses unless told not to and given gradients.
+    with (
+        sdpa_kernel(SDPBackend.MATH),
+        torch.enable_grad(),
+        FlopCounterMode(display=False) as counter,
+    ):
+        model.eval()(images)
+    return int(counter.get_total_flops()) // 2 // len(images)
+
+
+def saved_activation_bytes(model: nn.Module, shape: tuple[int, int]) -> int:
+    """What autograd keeps for one image until the backward pass, in float32."""
+
+    def saved(batch_size: int) -> int:
+        storages: dict[int, torch.UntypedStorage] = {}
+
+        def keep(tensor: Tensor) -> None:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
+            model.train()(torch.zeros(batch_size, 3, *shape))
+        return sum(storage.nbytes() for storage in storages.values())
+
+    return saved(3) - saved(2)  # the weights are saved too, whatever the batch
+
+
+@torch.no_grad()
+def mean_activation(model: nn.Module, batches: Iterable[Tensor]) -> float | None:
+    """The mean output of each activation layer over all the images, averaged over the layers."""
+    means: list[Tensor] = []
+
+    def record(_: nn.Module, inputs: object, output: Tensor) -> None:
+        means.append(output.mean().double())
+
+    total, images = torch.zeros((), dtype=torch.float64), 0
+    with ExitStack() as hooks:
+        for layer in model.eval().modules():
+            if isinstance(layer, _ACTIVATIONS) or type(layer).__name__ in _TIMM_ACTIVATIONS:
+                hooks.enter_context(layer.register_forward_hook(record))
+        for batch in batches:
+            model(batch)
+            if not means:
+                return None
+            total = total + torch.stack(means).mean() * len(batch)
+            images += len(batch)
+            means.clear()
+    return float(total) / images

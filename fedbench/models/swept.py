@@ -1,0 +1,49 @@
+"""Pretrained weights from another sweep's folder, found by the architecture that they are for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedbench.errors import Absent, InputError
+from fedbench.models.weights import Pretrained, from_file
+from fedbench.spec.choices import show_options
+from fedbench.store.folders import StudyFolder
+from fedbench.store.runs import read_runs
+
+# These change how a model trains, and not what its weights mean.
+TRAINING_OPTIONS = ("drop_path", "dropout")
+
+
+def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
+    """`wanted` describes the architecture as a run's settings do."""
+    folder = StudyFolder(path)
+    folder.study()
+    runs = [
+        run.listing
+        for run in read_runs(folder)
+        if run.state.status == "done" and not run.superseded
+        if _shape(run.listing.settings["architecture"]) == _shape(wanted)
+    ]
+    if not runs:
+        name, options = _shape(wanted)
+        raise Absent(f"{path} has no finished run of {name} ({show_options(options)}); train one")
+    listing, stored = runs[0], folder.run(runs[0].run_id)
+    if len(runs) > 1:
+        raise InputError(
+            f"{path} has {len(runs)} finished runs of this architecture; give the file of one, "
+            f"such as {stored.weights_file}"
+        )
+    if stored.local_weights_file.exists():
+        raise InputError(
+            f"in {path}, some layers stayed with the clients, so there is no one trained model; "
+            "pre-train with another algorithm"
+        )
+    recipe, tag = listing.settings["train"], f"{listing.labels.dataset} {listing.run_id[:6]}"
+    return replace(from_file(stored.weights_file), tag=tag, mean=recipe["mean"], std=recipe["std"])
+
+
+def _shape(architecture: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    options = architecture["options"].items()
+    kept = {name: v for name, v in options if name not in TRAINING_OPTIONS and v is not None}
+    return architecture["name"], kept

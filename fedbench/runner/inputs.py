@@ -1,0 +1,101 @@
+"""What a spec's runs are made of: datasets, partitions and models, each made once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fedbench.data.arrays import Dataset, Indices
+from fedbench.data.partitions import mean_ks
+from fedbench.errors import Absent, InputError, at
+from fedbench.hashing import arrays_digest, digest, stream
+from fedbench.models.blueprint import Blueprint
+from fedbench.models.measures import count_parameters
+from fedbench.models.weights import Pretrained
+from fedbench.paths import Paths
+from fedbench.registry.entry import plain
+from fedbench.spec.choices import Choice
+
+
+@dataclass(frozen=True)
+class Split:
+    labels: Indices
+    clients: list[Indices]
+
+    @cached_property
+    def digest(self) -> str:
+        return arrays_digest(self.clients)
+
+    @cached_property
+    def ks(self) -> float:
+        return mean_ks(self.labels, self.clients)
+
+
+@dataclass(frozen=True)
+class PlannedModel:
+    blueprint: Blueprint
+    weights: Pretrained | None
+    parameters: int
+    input_shape: tuple[int, int]
+
+
+class Inputs:
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._datasets: dict[str, Dataset] = {}
+        self._splits: dict[str, Split] = {}
+        self._models: dict[str, PlannedModel | str] = {}  # or what it waits for
+
+    def dataset(self, choice: Choice) -> Dataset:
+        if (key := _identity(choice)) not in self._datasets:
+            with at(*choice.key):
+                self._paths.require(choice.options.values())
+                data = choice.entry.call(choice.options)
+                if not isinstance(data, Dataset):
+                    raise InputError(
+                        f"{choice.entry.name} should return a fedbench.Dataset, "
+                        f"not {type(data).__name__}"
+                    )
+            self._datasets[key] = data
+        return self._datasets[key]
+
+    def split(self, dataset: Choice, partition: Choice, seed: int) -> Split:
+        if (key := _identity(partition, _identity(dataset), seed)) not in self._splits:
+            data, rng = self.dataset(dataset), stream(seed, "partition")
+            with at(*partition.key):
+                clients = partition.entry.call(partition.options, data=data, rng=rng)
+            self._splits[key] = Split(data.y_train, clients)
+        return self._splits[key]
+
+    def model(
+        self, choice: Choice, num_classes: int, image_size: int | None, shape: tuple[int, int]
+    ) -> PlannedModel:
+        key = _identity(choice, choice.pretrained, num_classes, image_size, shape)
+        if key not in self._models:
+            blueprint = Blueprint(choice.entry, choice.options, num_classes, image_size, shape)
+            try:
+                with at(*choice.key):
+                    self._models[key] = self._plan_model(blueprint, choice.pretrained, shape)
+            except Absent as absent:
+                self._models[key] = absent.problem
+        if isinstance(found := self._models[key], str):
+            raise Absent(found)
+        return found
+
+    def _plan_model(
+        self, blueprint: Blueprint, pretrained: bool | Path, shape: tuple[int, int]
+    ) -> PlannedModel:
+        self._paths.require(blueprint.options.values())
+        model = blueprint.build()
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError(f"{blueprint.entry.name} has no parameters to train")
+        self._paths.require([pretrained])
+        return PlannedModel(
+            blueprint,
+            blueprint.pretrained(model, pretrained) if pretrained else None,
+            count_parameters(model),
+            blueprint.input_shape(model) or shape,
+        )
+
+
+def _identity(choice: Choice, *context: object) -> str:
+    return digest(plain([choice.entry.name, choice.options, *context]))

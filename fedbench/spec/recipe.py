@@ -1,0 +1,95 @@
+"""The keys under `train`, with their types, bounds and defaults. docs/spec.md explains each."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fedbench.errors import InputError, unknown
+from fedbench.validation import Checked, as_list, respell_keys
+
+Item = TypeVar("Item")
+
+PIPELINES: dict[str, dict[str, Any]] = {
+    "none": {},
+    "flip": {"flip": True},
+    "crop": {"shift": 0.125},
+    "crop-flip": {"shift": 0.125, "flip": True},
+    "resized-crop": {"resized_crop": (0.05, 1)},
+    "x-ray": {"resized_crop": (0.8, 1.2), "rotate": 10, "flip": True},
+    "imagenet": {"resized_crop": (0.08, 1), "flip": True, "rand_augment": 9, "erase": 0.25},
+}
+
+
+def _for_each_channel(given: Any) -> Any:
+    values = as_list(given)
+    return values * 3 if len(values) == 1 else values
+
+
+def _area_range(area: tuple[float, float]) -> tuple[float, float]:
+    if area[0] > min(area[1], 1):
+        raise InputError("should be the least and the most of the area, such as [0.08, 1]")
+    return area
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+PerChannel = Annotated[
+    list[Item], Field(min_length=3, max_length=3), BeforeValidator(_for_each_channel)
+]
+
+
+class Augment(Checked):
+    """The steps, in the order that they are applied."""
+
+    resized_crop: Annotated[tuple[Positive, Positive], AfterValidator(_area_range)] | None = None
+    shift: BelowOne = 0.0
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    flip: bool = False
+    rand_augment: Annotated[float, Field(ge=0, le=10)] = 0.0
+    erase: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+
+def _from_pipeline(given: Any) -> Any:
+    """A pipeline's name, its steps, or its `name` with some steps changed."""
+    if isinstance(given, Augment):
+        return given
+    steps = given if isinstance(given, Mapping) else {"name": given}
+    steps = respell_keys(steps, ["name", *Augment.model_fields])
+    if (name := str(steps.pop("name", None)).casefold()) not in PIPELINES:
+        raise InputError(unknown("pipeline", name, PIPELINES))
+    return PIPELINES[name] | steps
+
+
+class Train(Checked):
+    rounds: Count = 100
+    local_epochs: Count = 1
+    clients_per_round: Count | None = None
+    batch_size: Count = 32
+    micro_batch_size: Count | None = None
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    lr: NonNegative = 0.01
+    momentum: BelowOne = 0.9
+    weight_decay: NonNegative = 0.0
+    weight_decay_on: Literal["all", "weights"] = "all"
+    optimizer_state: Literal["keep", "reset"] = "keep"
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup_rounds: NonNegative = 0.0
+    clip_norm: Positive | None = None
+    agc: Positive | None = None
+    label_smoothing: BelowOne = 0.0
+    mixup: NonNegative = 0.0
+    cutmix: NonNegative = 0.0
+    image_size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    augment: Annotated[Augment, BeforeValidator(_from_pipeline)] = Augment()
+    mean: PerChannel[float] | None = None
+    std: PerChannel[Positive] | None = None
+    eval_every: Count = 1
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
+
+    @property
+    def images_at_once(self) -> int:
+        return min(self.micro_batch_size or self.batch_size, self.batch_size)

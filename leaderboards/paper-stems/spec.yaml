@@ -1,0 +1,44 @@
+note: >-
+  Table 3 of the FedConv paper: five stems in ResNet-M, on COVID-FL. Our models are reconstructions.
+needs:
+  - path: data/COVID-FL
+    note: >-
+      Get COVID-FL by way of https://github.com/rui-yan/SSL-FL.
+  - path: runs/paper-pretrain
+    note: >-
+      The ImageNet weights of ResNet-M and its variants do not exist publicly; `fedbench sweep
+      paper-pretrain` trains them.
+datasets:
+  - {name: covid-fl, label: COVID-FL, path: data/COVID-FL, partition: natural}
+architectures:
+  - name: resnet-m
+    label: ResNet-M
+    grid: {stem: [resnet, swin, conv, swin-k5, resnet-no-maxpool]}
+    pretrained: runs/paper-pretrain
+    drop_path: 0.1
+algorithms: [central, fedavg]
+train:
+  rounds: 100
+  batch_size: 64
+  optimizer: adamw
+  lr: 1.75e-4
+  weight_decay: 0.05
+  warmup_rounds: 5
+  label_smoothing: 0.1
+  augment: x-ray
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  precision: fp16
+reported:
+  source: Xu et al., 2023, Table 3
+  figures:
+    - {architecture: ResNet-M (stem=resnet), algorithm: central, accuracy: 0.9582}
+    - {architecture: ResNet-M (stem=resnet), algorithm: fedavg, accuracy: 0.7744}
+    - {architecture: ResNet-M (stem=swin), algorithm: central, accuracy: 0.9561}
+    - {architecture: ResNet-M (stem=swin), algorithm: fedavg, accuracy: 0.7944}
+    - {architecture: ResNet-M (stem=conv), algorithm: central, accuracy: 0.9526}
+    - {architecture: ResNet-M (stem=conv), algorithm: fedavg, accuracy: 0.8301}
+    - {architecture: ResNet-M (stem=swin-k5), algorithm: central, accuracy: 0.9564}
+    - {architecture: ResNet-M (stem=swin-k5), algorithm: fedavg, accuracy: 0.8276}
+    - {architecture: ResNet-M (stem=resnet-no-maxpool), algorithm: central, accuracy: 0.9576}
+    - {architecture: ResNet-M (stem=resnet-no-maxpool), algorithm: fedavg, accuracy: 0.8259}
