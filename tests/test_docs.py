@@ -9,7 +9,8 @@ from helpers import ROOT
 import fedbench
 from fedbench.registry.catalog import Catalog
 from fedbench.runner.plan import plan
-from fedbench.spec.schema import Spec, Train
+from fedbench.spec.recipe import PIPELINES, Augment, Train
+from fedbench.spec.schema import Spec
 from fedbench.spec.source import read_spec
 
 
@@ -42,9 +43,21 @@ def test_the_python_example_runs_and_its_columns_are_documented():
     assert {name for name in columns if f"`{name}`" not in text("docs/results.md")} == set()
 
 
+def test_the_model_example_runs():
+    exec(example("docs/architectures.md", "python"), names := {})
+    assert names["features"].isfinite().all()
+
+
+def test_figure_6_is_drawn(sweep):
+    sweep("runs/paper-communication", architectures=["net", "one-pixel"])
+    exec(example("docs/paper.md", "python"), names := {})
+    assert names["table"].shape == (3, 2)
+    assert Path("figure-6.png").stat().st_size
+
+
 def test_every_key_and_option_is_documented():
     docs = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    names = [*Spec.model_fields, *Train.model_fields]
+    names = [*Spec.model_fields, *Train.model_fields, *Augment.model_fields, *PIPELINES]
     for kind in ("architecture", "algorithm", "dataset", "partition"):
         for entry in Catalog().entries(kind):
             names += [entry.name, *entry.aliases, *entry.defaults]
