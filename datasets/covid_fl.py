@@ -33,6 +33,8 @@ def covid_fl(
                 raise _refusal(f"{name!r} is listed in both {listed[name]} and {file}")
     train = sorted(name for name, file in listed.items() if file != test_list)
     test = sorted(name for name, file in listed.items() if file == test_list)
+    if not test:
+        raise _refusal(f"{test_list} lists no images")
     if (found := (len(lists), len(train), len(test))) != PUBLISHED:
         counts = "{} hospitals, {} training and {} test images".format
         warnings.warn(f"{root} has {counts(*found)}, not {counts(*PUBLISHED)}", stacklevel=1)

@@ -1,87 +1,170 @@
+import os
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from PIL import Image
 from pydantic import Field
 
 import fedbench
 
-LAYOUT = "the layout is train/<class>/<image> and test/<class>/<image>"
+LAYOUT = "the layout is train/<class>/<image> and test/<class>/<image>, or only <class>/<image>"
+BY_CLIENT = "with a folder for each client, set by_client: true"
+IMAGE = re.compile(r"\.(jpe?g|jfif|jp2|png|tiff?|bmp|gif|webp|p[bgp]m)$", re.IGNORECASE)
+LITTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+
+
+class Class(NamedTuple):
+    """One class folder."""
+
+    name: str
+    client: str
+    files: list[str]
 
 
 @fedbench.dataset("folder", version=1)
 def folder(
     path: Path,
-    resize: Annotated[int, Field(ge=1, le=4096)] | None = None,
     test_folder: str = "test",
+    by_client: bool | None = None,
+    resize: Annotated[int, Field(ge=1, le=4096)] | None = None,
+    white_level: Annotated[int, Field(ge=1, le=65535)] | None = None,
 ) -> fedbench.Dataset:
-    """Image files under train/<class>/ and test/<class>/."""
+    """Image files in a folder for each class, under train/ and test/ or not."""
     if test_folder.lower() == "train":
         raise fedbench.InputError("should not be the training images' folder", "test_folder")
-    train, test = _list_split(path, "train"), _list_split(path, test_folder.lower())
-    classes = sorted(train)
-    if strangers := sorted(test.keys() - train.keys()):
-        raise _refusal(
-            f"{path} has the test class {strangers[0]!r}, but no such training class; "
-            "give the folders the same names in both"
-        )
+    if not path.is_dir():
+        raise _refusal(f"{path} is not a folder; {LAYOUT}")
+    walk = _Walk(test_folder.lower())
+    if by_client:
+        walk.clients(path)
+    else:
+        walk.splits(path, "")
+        if by_client is None and not walk.test:
+            _refuse_clients_as_classes(_named(path, "train") or path)
+    walk.warn_of_strays()
 
-    def labelled(split: dict[str, list[Path]]) -> tuple[list[Path], list[int]]:
-        files = [split.get(name, []) for name in classes]
-        labels = [label for label, members in enumerate(files) for _ in members]
-        return [file for members in files for file in members], labels
+    spellings = {each.name.casefold(): each.name for each in reversed(walk.train)}
+    labels = {name: label for label, name in enumerate(sorted(spellings))}
+    for each in walk.test:
+        if each.name.casefold() not in labels:
+            raise _refusal(
+                f"{path} has the test class {each.name!r}, but no such training class; "
+                f"give the folders the same names in both or, {BY_CLIENT}"
+            )
+    splits = (walk.train, walk.test)
+    x_train, x_test = ((file for each in split for file in each.files) for split in splits)
+    y_train, y_test = (
+        [labels[each.name.casefold()] for each in split for _ in each.files] for split in splits
+    )
+    client_train, client_test = (
+        [each.client for each in split for _ in each.files] if by_client else None
+        for split in splits
+    )
+    return fedbench.ImageFiles(
+        x_train,
+        y_train,
+        x_test,
+        y_test,
+        client_train,
+        classes=[spellings[name] for name in labels],
+        resize=resize,
+        white_level=white_level,
+        client_test=client_test,
+    )
 
-    return fedbench.ImageFiles(*labelled(train), *labelled(test), classes=classes, resize=resize)
+
+class _Walk:
+    def __init__(self, test_name: str) -> None:
+        self._test_name = test_name
+        self.train: list[Class] = []
+        self.test: list[Class] = []
+        self._strays: list[str] = []
+
+    def clients(self, root: Path) -> None:
+        """Each client's folder is laid out as a whole dataset is. A test folder is everyone's."""
+        test = _named(root, self._test_name)
+        for client in _folders(_named(root, "train") or root):
+            if client != test:
+                self.splits(client, client.name)
+        if test:
+            self.test += self._classes(test, "", may_be_empty=True)
+
+    def splits(self, root: Path, client: str) -> None:
+        train, test = _named(root, "train"), _named(root, self._test_name)
+        others = [each.name for each in _folders(root) if each not in (train, test)]
+        if not train and (test or SPLIT_NAMES & set(map(str.lower, others))):
+            raise _refusal(f"{root} should have one folder named train; {LAYOUT}; {BY_CLIENT}")
+        if not test and ((train and others) or (self._test_name != "test" and not client)):
+            raise _refusal(
+                f"{root} should have one folder named {self._test_name}; set test_folder to the "
+                "test images' folder, or give the path of train to have some of it held out"
+            )
+        self.train += self._classes(train or root, client, may_be_empty=bool(client))
+        if test:
+            self.test += self._classes(test, client, may_be_empty=True)
+
+    def warn_of_strays(self) -> None:
+        if self._strays:
+            warnings.warn(
+                f"left out {len(self._strays)} of the files that were found, such as "
+                f"{self._strays[0]}: they are not images in a class folder",
+                stacklevel=1,
+            )
+
+    def _classes(self, top: Path, client: str, *, may_be_empty: bool) -> list[Class]:
+        classes = []
+        for child in _children(top):
+            if not child.is_dir():
+                self._strays.append(child.path)
+                continue
+            classes.append(found := Class(child.name, client, []))
+            for file in _files_under(Path(child)):
+                (found.files if IMAGE.search(file) else self._strays).append(file)
+            if not (found.files or may_be_empty):
+                raise _refusal(f"{child.path} holds no images; add some, or remove the folder")
+        if not any(each.files for each in classes):
+            raise _refusal(f"{top} holds no class folders with images; {LAYOUT}")
+        return classes
 
 
 def _refusal(problem: str) -> fedbench.InputError:
     return fedbench.InputError(problem, "path")
 
 
-def _children(parent: Path) -> list[Path]:
-    visible = (child for child in parent.iterdir() if not child.name.startswith((".", "__MACOSX")))
-    return sorted(visible, key=lambda child: child.name)
+def _refuse_clients_as_classes(top: Path) -> None:
+    inner = [each.name.casefold() for child in _folders(top) for each in _folders(child)]
+    if len(set(inner)) < len(inner):
+        raise fedbench.InputError(
+            f"the folders in {top} have sub-folders of the same names; set true if they are "
+            "clients, or false if they are classes",
+            "by_client",
+        )
 
 
-def _files_under(parent: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _children(parent: Path) -> list[os.DirEntry[str]]:
+    """In an order that does not depend on the file system."""
+    with os.scandir(parent) as entries:
+        visible = [each for each in entries if not each.name.startswith(LITTER)]
+    return sorted(visible, key=lambda each: (each.name.casefold(), each.name))
+
+
+def _folders(parent: Path) -> list[Path]:
+    return [Path(each) for each in _children(parent) if each.is_dir()]
+
+
+def _named(root: Path, name: str) -> Path | None:
+    found = [each for each in _folders(root) if each.name.lower() == name]
+    if len(found) > 1:
+        raise _refusal(f"{root} should have one folder named {name}, in any letter case")
+    return found[0] if found else None
+
+
+def _files_under(parent: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
     """Through links too, which `rglob` passes over in silence."""
     if (real := parent.resolve()) in above:
         raise _refusal(f"{parent} is a link to a folder that holds it; remove the link")
     for child in _children(parent):
-        yield from _files_under(child, (*above, real)) if child.is_dir() else [child]
-
-
-def _list_split(root: Path, split: str) -> dict[str, list[Path]]:
-    """Each class's image files, in an order that does not depend on the file system."""
-    found = [child for child in root.glob("*") if child.name.lower() == split and child.is_dir()]
-    if len(found) != 1:
-        raise _refusal(
-            f"{root} should have one folder named {split}; {LAYOUT}, and the option test_folder "
-            "gives the second another name"
-        )
-    (top,) = found
-    suffixes = {
-        suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
-    }
-    classes: dict[str, list[Path]] = {}
-    left_out: list[Path] = []
-    for child in _children(top):
-        if not child.is_dir():
-            left_out.append(child)
-            continue
-        images = classes.setdefault(child.name, [])
-        for file in _files_under(child):
-            (images if file.suffix.lower() in suffixes else left_out).append(file)
-        if split == "train" and not images:
-            raise _refusal(f"{child} holds no images; add some, or remove the folder")
-    if not any(classes.values()):
-        raise _refusal(f"{top} holds no class folders with images; {LAYOUT}")
-    if left_out:
-        warnings.warn(
-            f"left out {len(left_out)} of the files in {top}, such as {left_out[0].name}: "
-            "they are not images in a class folder",
-            stacklevel=1,
-        )
-    return classes
+        yield from _files_under(Path(child), (*above, real)) if child.is_dir() else [child.path]

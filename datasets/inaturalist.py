@@ -1,4 +1,3 @@
-import csv
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -51,23 +50,17 @@ def _refusal(problem: str) -> fedbench.InputError:
 def _read(root: Path, name: str) -> list[Row]:
     file = root / "client_data_mapping" / name
     try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise _refusal(f"{file} cannot be read as UTF-8 text ({error})") from None
-    header, *records = [cells for cells in csv.reader(lines) if "".join(cells).strip()] or [[]]
-    header = [column.strip().casefold() for column in header]
-    if not set(COLUMNS) <= set(header):
-        raise _refusal(f"the first row of {file} should be {','.join(COLUMNS)}")
+        table = fedbench.read_table(file, COLUMNS)
+    except fedbench.InputError as error:
+        raise _refusal(str(error)) from None
+    clients, images, species, labels = (table.column(name) or {} for name in COLUMNS)
     rows = []
-    for cells in records:
-        try:
-            client, image, species, label = (cells[header.index(each)].strip() for each in COLUMNS)
-            rows.append(Row(int(client), root / image, species, int(label)))
-        except (ValueError, IndexError):
-            raise _refusal(
-                f"{file} has the row {','.join(cells)!r}; each needs all four columns, with whole "
-                "numbers for the ids"
-            ) from None
+    for at in table.rows:
+        if not (clients[at].isdecimal() and labels[at].isdecimal()):
+            raise _refusal(f"row {at} of {file} should have whole numbers for its ids")
+        rows.append(Row(int(clients[at]), root / images[at], species[at], int(labels[at])))
+    if not rows:
+        raise _refusal(f"{file} lists no images")
     if missing := [row.file for row in rows if not row.file.is_file()]:
         raise _refusal(f"{len(missing)} of the images in {file} are missing, such as {missing[0]}")
     return rows

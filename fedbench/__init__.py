@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fedbench.data.arrays import Dataset
     from fedbench.data.downloads import download
     from fedbench.data.files import ImageFiles
+    from fedbench.data.tables import read_table
     from fedbench.engine.hooks import Algorithm, Batch, Extra, Server, Visit
     from fedbench.models.blueprint import create_model
     from fedbench.registry.plugins import algorithm, architecture, dataset
@@ -33,6 +34,7 @@ __all__ = [
     "dataset",
     "download",
     "load",
+    "read_table",
     "sweep",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "data.arrays": ("Dataset",),
     "data.downloads": ("download",),
     "data.files": ("ImageFiles",),
+    "data.tables": ("read_table",),
     "engine.hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit"),
     "models.blueprint": ("create_model",),
     "registry.plugins": ("algorithm", "architecture", "dataset"),

@@ -1,10 +1,5 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
-import io
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,12 +7,11 @@ import typer
 
 import fedbench
 from fedbench.errors import InputError, unknown
+from fedbench.messages import CRASHED, plain_messages
 
 if TYPE_CHECKING:
     from fedbench.registry.entry import Entry
     from fedbench.runner.sweeping import Sweep
-
-CRASHED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 Assignments = Annotated[
     list[str] | None,
@@ -66,7 +60,7 @@ def sweep(
     from fedbench.report.terminal import make_console, print_report
     from fedbench.spec.source import read_spec
 
-    with _plain_messages(interrupted="finished rounds are kept, and the same command goes on"):
+    with plain_messages(interrupted="finished rounds are kept, and the same command goes on"):
         source = read_spec(spec, assignments or ())
         from fedbench.runner.sweeping import Sweep  # torch loads once the spec has been read
 
@@ -103,7 +97,7 @@ def leaderboard(
     from fedbench.report.terminal import make_console, print_report
     from fedbench.store.folders import StudyFolder
 
-    with _plain_messages():
+    with plain_messages():
         if (name := format_name.casefold()) not in (names := ("table", *FORMATS)):
             raise InputError(unknown("format", format_name, names), "--format")
         report = build_report(StudyFolder(folder.expanduser()), target)
@@ -127,16 +121,19 @@ def inspect(
     plot: Annotated[
         Path | None, typer.Option(help="Draw the partitions in a .png, .svg or .pdf file.")
     ] = None,
-    csv: Annotated[Path | None, typer.Option(help="Write the partitions' counts.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write the partition's counts.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(help="Write the partition, for partition: {name: file}.")
+    ] = None,
     plugins: Plugins = None,
 ) -> None:
     """Show an architecture's figures, or a partition's images by client and class."""
     from fedbench.inspection.architectures import print_architectures
-    from fedbench.inspection.partitions import write_csv, write_plot
+    from fedbench.inspection.partitions import write_csv, write_partition, write_plot
     from fedbench.inspection.subjects import Subjects
     from fedbench.report.terminal import make_console
 
-    with _plain_messages():
+    with plain_messages():
         if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"{plot} should end in .png, .svg or .pdf", "--plot")
         subjects, console = Subjects(classes, image_size, seed), make_console()
@@ -145,7 +142,11 @@ def inspect(
             census.print(console)
         if subjects.architectures:
             print_architectures(console, subjects.architectures)
-        for flag, file, write in (("--plot", plot, write_plot), ("--csv", csv, write_csv)):
+        for flag, file, write in (
+            ("--plot", plot, write_plot),
+            ("--csv", csv, write_csv),
+            ("--export", export, write_partition),
+        ):
             if not file:
                 continue
             if not subjects.censuses:
@@ -166,7 +167,7 @@ def list_entries(
     from fedbench.report.terminal import make_console, print_table
     from fedbench.spec.source import read_spec, studies
 
-    with _plain_messages():
+    with plain_messages():
         console, catalog = make_console(), Catalog(plugins or (), Path.cwd())
         for kind in ("architecture", "algorithm", "dataset", "partition"):
             rows = map(_describe, catalog.entries(kind))
@@ -204,20 +205,3 @@ def _print_plan(planned: "Sweep") -> None:
     print_table(console := make_console(), planned.summary(), header, rows)
     for need, number in numbers.items():
         console.print(f"\n[{number}] {need}", soft_wrap=True)
-
-
-@contextmanager
-def _plain_messages(interrupted: str = "nothing was changed") -> Iterator[None]:
-    """Bad input, warnings and Ctrl-C as one line each, with no traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows log has no ∞
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
-        try:
-            yield
-        except InputError as error:
-            typer.echo(f"error: {error}", err=True)
-            raise typer.Exit(BAD_INPUT) from None
-        except KeyboardInterrupt:
-            typer.echo(f"interrupted: {interrupted}", err=True)
-            raise typer.Exit(INTERRUPTED) from None

@@ -12,6 +12,18 @@ ROOT = Path(__file__).parents[1]
 PLUGINS = sorted(map(str, (Path(__file__).parent / "plugins").glob("*.py")))
 CLIENT_SIZES = (7, 19, 34)
 CLASSES = 3
+EVERYTHING_RANDOM = {
+    "architectures": [{"name": "net", "dropout": 0.3}],
+    "train": {
+        "rounds": 4,
+        "clients_per_round": 2,
+        "optimizer": "adamw",
+        "augment": "imagenet",
+        "mixup": 0.8,
+        "cutmix": 1,
+        "image_size": 8,
+    },
+}
 
 
 def make_arrays(seed=0):

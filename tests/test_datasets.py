@@ -1,4 +1,5 @@
 import os
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -48,10 +49,15 @@ def test_a_folder_keeps_pixels_and_labels_together(scans):
 
 def test_stray_files_change_nothing_and_visible_ones_are_named(scans):
     clean = read_dataset("folder", path=scans).digest
-    for stray in ("Train/.DS_Store", "Train/ill/._a.png", "Train/ill/scan.dcm"):
+    for stray in (
+        "Train/.DS_Store",
+        "Train/ill/Thumbs.db",
+        "Train/ill/._a.png",
+        "Train/ill/scan.dcm",
+    ):
         Path(scans, stray).write_text("x")
     save("scans/Train/.ipynb_checkpoints/a.png", grey(1))
-    with pytest.warns(UserWarning, match=r"left out 1 of the files .* scan\.dcm"):
+    with pytest.warns(UserWarning, match=r"left out 1 of the files .*scan\.dcm"):
         assert read_dataset("folder", path=scans).digest == clean
 
 
@@ -111,7 +117,7 @@ def test_a_folder_that_is_decoded_to_disk_trains_the_same(scans, sweep, on_disk)
     in_memory = sweep(datasets=[folder])
     on_disk()
     mapped = sweep(datasets=[folder])
-    assert len(list(Path("cache").rglob("*.npy"))) == 1
+    assert len(list(Path("cache").rglob("pixels.npy"))) == 1
     assert mapped.runs.run_id[0] == in_memory.runs.run_id[0]
     assert_identical(only_weights(mapped), only_weights(in_memory))
 
@@ -124,6 +130,92 @@ def test_decoded_images_are_reused_until_any_file_changes(scans, on_disk, capsys
     save(file, grey(31))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))  # and the size is the same
     assert read_dataset("folder", path=scans).x_train[2, 0, 0, 0] == 31
+
+
+def test_the_cache_is_by_content_and_mends_itself(scans, on_disk, capsys):
+    on_disk()
+    first = read_dataset("folder", path=scans).digest
+    assert read_dataset("folder", path=shutil.copytree(scans, "copy")).digest == first
+    assert capsys.readouterr().err.count("Decoding") == 1
+    os.truncate(next(Path("cache").rglob("pixels.npy")), 200)
+    assert read_dataset("folder", path=scans).x_train[:, 0, 0, 0].tolist() == [10, 20, 30]
+
+
+def half_hidden(mode):
+    image = Image.new("RGBA", (6, 4), (0, 0, 0, 0))
+    image.paste((90, 90, 90, 255), (0, 0, 3, 4))
+    return image.quantize() if mode == "P" else image.convert(mode)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "left", "right"),
+    [
+        ("a.png", Image.new("1", (6, 4), 1), [255] * 3, [255] * 3),
+        ("a.gif", Image.new("RGB", (6, 4), (200, 10, 60)).quantize(), [200, 10, 60], [200, 10, 60]),
+        ("a.tif", Image.new("CMYK", (6, 4), (255, 0, 55, 0)), [0, 255, 200], [0, 255, 200]),
+        ("a.tif", Image.new("I;16B", (6, 4), 65535), [255] * 3, [255] * 3),
+        ("a.pgm", Image.new("I", (6, 4), 100 * 257), [100] * 3, [100] * 3),
+        *(("a.png", half_hidden(mode), [90] * 3, [255] * 3) for mode in ("RGBA", "LA", "P")),
+    ],
+)
+def test_images_look_as_a_viewer_shows_them(scans, name, image, left, right):
+    image.save(f"scans/test/well/{name}")
+    assert read_dataset("folder", path=scans).x_test[0, 0, [0, -1]].tolist() == [left, right]
+
+
+def test_twelve_bit_scans(scans):
+    save("scans/test/well/a.png", np.full((4, 6), 4095, np.uint16))
+    assert read_dataset("folder", path=scans, white_level=4095).x_test[0].min() == 255
+    with pytest.raises(fedbench.InputError, match=r"a\.png .*pixel of 4095.* white_level is 1023"):
+        read_dataset("folder", path=scans, white_level=1023)
+
+
+def test_every_unreadable_file_is_named_at_once(scans):
+    Path("scans/test/well/script.png").write_text("%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 6 4")
+    Image.new("1", (9000, 9000)).save("scans/test/well/huge.png")
+    save("scans/test/well/float.tif", np.ones((4, 6), np.float32))
+    save("scans/test/well/short.bmp", grey(1))
+    os.truncate("scans/test/well/short.bmp", 1090)
+    with pytest.raises(fedbench.InputError, match="4 of the images") as refusal:
+        read_dataset("folder", path=scans)
+    for part in (
+        "script.png (not an image",
+        "over 80,000,000 pixels",
+        "float.tif (signed",
+        "short.bmp",
+    ):
+        assert part in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "test_owners"),
+    [
+        ("{client}/train/{label}", "{client}/test/{label}", ["a", "B"]),
+        ("{client}/{label}", "test/{label}", ["", ""]),
+        ("Train/{client}/{label}", "test/{label}", ["", ""]),
+    ],
+)
+def test_one_folder_a_client(train, test, test_owners):
+    for value, (client, label) in enumerate([("a", "ill"), ("a", "well"), ("B", "Well")]):
+        save(f"sites/{train.format(client=client, label=label)}/x.png", grey(value))
+    for client, label in (("a", "ill"), ("B", "well")):
+        save(f"sites/{test.format(client=client, label=label)}/x.png", grey(9))
+    data = read_dataset("folder", path="sites", by_client=True)
+    assert (data.x_train[:, 0, 0, 0].tolist(), data.y_train.tolist()) == ([0, 1, 2], [0, 1, 1])
+    assert (data.client_train.tolist(), data.client_test.tolist()) == (["a", "a", "B"], test_owners)
+    assert (data.classes, data.y_test.tolist()) == (("ill", "well"), [0, 1])
+    with pytest.raises(fedbench.InputError, match="by_client"):
+        read_dataset("folder", path="sites")
+
+
+def test_medmnists_keys():
+    arrays = make_arrays()
+    del arrays["client_train"]
+    theirs = {f"{split}_images": arrays[f"x_{split}"] for split in ("train", "test")}
+    theirs |= {f"{split}_labels": arrays[f"y_{split}"][:, None] for split in ("train", "test")}
+    np.savez("med.npz", **theirs, val_images=arrays["x_test"], val_labels=arrays["y_test"])
+    with pytest.warns(UserWarning, match="left out val_images, val_labels"):
+        assert read_dataset("npz", path="med.npz").digest == fedbench.Dataset(**arrays).digest
 
 
 def test_a_failed_decoding_is_not_kept(scans, on_disk):

@@ -30,9 +30,7 @@ def test_covid_fls_hospitals_and_ks(cli):
     assert "12 clients, 16,044 training and 3,974 test images, KS 0.578" in result.stdout
     assert result.stderr == ""
     assert len(Image.open("a.png").getcolors(10**6)) > 100
-    records = list(csv.DictReader(Path("a.csv").read_text().splitlines()))
-    assert sum(int(record["images"]) for record in records) == 16_044
-    assert list(records[0].values())[1:] == ["bimcv", "COVID-19", "1979"]
+    assert list(csv.reader(Path("a.csv").read_text().splitlines())) == [header, *rows]
 
 
 def test_a_specs_partition_is_the_one_that_is_trained_on(cli, spec_file, sweep):
@@ -62,7 +60,7 @@ def test_names_stay_text_in_plots_and_tables(cli):
     np.savez("odd.npz", **arrays | {"client_train": names})
     result = cli("inspect", "npz", "--set", "path=odd.npz", "--plot", "a.svg", "--csv", "a.csv")
     assert [row[0] for row in words(result)[4:7]] == [r"$\broken{$", "=1+1", "[bold]"]
-    assert ",'=1+1," in Path("a.csv").read_text()
+    assert "\n'=1+1," in Path("a.csv").read_text()
 
 
 def test_a_large_table_is_cut_short_and_says_so(cli):

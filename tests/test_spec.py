@@ -1,13 +1,18 @@
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from helpers import make_arrays
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import fedbench
 from fedbench.runner.plan import plan
+from fedbench.spec.recipe import Train
+from fedbench.spec.schema import Spec
 from fedbench.spec.source import read_spec
 from fedbench.spec.yaml_text import parse_yaml
 
@@ -237,6 +242,81 @@ def test_a_runs_id_follows_its_data_and_weights(spec, start):
         np.savez("data.npz", **arrays)
         found += ids(spec())
     assert len(set(found)) == 8
+
+
+BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n"
+    for old, new in itertools.pairwise("abcdefghij")
+)
+WIDE = str(list(range(1, 61)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "#" * 2**18, "over 256 KiB"),
+        (CLEAN + "note: " + "[" * 5000 + "]" * 5000, "line 9: nested over 32 deep"),
+        (BOMB + CLEAN, "line 6: with its aliases"),
+        (CLEAN + "seeds: &s [*s]", "inside its own anchor"),
+        (CLEAN + f"seeds: {list(range(25_001))}", "1 × 1 × 4 × 25001 runs, and the limit"),
+        (
+            CLEAN.replace(
+                "block: invertup", f"grid: {{layer_scale: {WIDE}, depths: {[[1]] * 999}}}"
+            ),
+            "architectures: has over 5,000 entries",
+        ),
+        (CLEAN.replace("split-3", "{name: iid, clients: 100001}"), "less than or equal to 100000"),
+    ],
+    ids=range(7),
+)
+def test_a_spec_past_a_limit_is_refused(cli, text, message):
+    Path("study.yaml").write_text(text)
+    result = cli("sweep", "study.yaml")
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers(-3, 9) | st.floats() | st.text("ab1. -", max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["name", "grid", "when", "path", "label", 1]), inner, max_size=3
+        )
+    ),
+    max_leaves=5,
+)
+PLACES = [
+    *Spec.model_fields,
+    *(f"train.{key}" for key in Train.model_fields),
+    *(f"datasets.0.{key}" for key in ("name", "partition", "grid", "limit", "classes", "label")),
+    *("algorithms.0", "architectures.0.norm", "architectures.0.pretrained", "architectures.0.grid"),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=600, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(PLACES), ANYTHING)
+def test_any_value_anywhere_is_planned_or_refused_with_its_place(spec, place, value):
+    assignment = f"{place}={yaml.safe_dump(value, default_flow_style=True)}"
+    try:
+        planned = plan(read_spec(spec(), [assignment]))
+    except fedbench.InputError as error:
+        assert error.source
+        assert error.key
+    else:
+        assert len({run.listing.run_id for run in planned.runs}) == len(planned.runs) > 0
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.permutations(["fedavg", "yogi", "share"]),
+    st.lists(st.integers(0, 9), min_size=1, unique=True),
+)
+def test_a_runs_id_does_not_depend_on_the_rest_of_its_spec(spec, algorithms, seeds):
+    together = ids(spec(algorithms=algorithms, seeds=seeds))
+    assert len(set(together)) == 3 * len(seeds)
+    assert ids(spec(algorithms=algorithms[-1:], seeds=seeds[-1:])) == together[-1:]
 
 
 def test_ids_stay_the_same_from_release_to_release():

@@ -12,22 +12,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_identical, only_weights, run_python
+from helpers import EVERYTHING_RANDOM, assert_identical, only_weights, run_python
 
 import fedbench
 from fedbench.engine.federation import Federation
 from fedbench.store.folders import RunFolder, StudyFolder
-
-EVERYTHING_RANDOM = {
-    "architectures": [{"name": "net", "dropout": 0.3}],
-    "train": {
-        "rounds": 4,
-        "clients_per_round": 2,
-        "optimizer": "adamw",
-        "augment": "crop-flip",
-        "image_size": 8,
-    },
-}
 
 
 def forbid_training(monkeypatch):
@@ -110,16 +99,16 @@ def test_a_run_stopped_at_every_commit_ends_the_same(
     if device == "cuda":  # adaptive pooling's backward pass is not deterministic there
         changes["architectures"] = [{"name": "vit", "size": "nano", "drop_path": 0.3}]
     whole = sweep(**changes)
-    commit, stops = RunFolder.commit, {(1, "running"), (2, "running"), (4, "running"), (4, "done")}
+    commit, stops = RunFolder.commit, {(1, "running"), (3, "running"), (4, "done")}
 
-    def commit_or_stop(folder, state):
+    def commit_or_stop(folder, state, **options):
         if (moment := (state.rounds_done, state.status)) in stops:
             stops.remove(moment)
             raise KeyboardInterrupt
-        commit(folder, state)
+        commit(folder, state, **options)
 
     monkeypatch.setattr(RunFolder, "commit", commit_or_stop)
-    for rounds_kept in (0, 1, 3, 4):
+    for rounds_kept in (0, 2, 3):
         with pytest.raises(KeyboardInterrupt):
             sweep(out="out", **changes)
         stopped = fedbench.load("out").runs.iloc[0]
@@ -177,7 +166,9 @@ def test_a_crash_is_tried_again_from_its_last_round(sweep, monkeypatch):
     assert not list(Path("out").rglob("error.txt"))
 
 
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("sent", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 143)]
+)
 def test_a_killed_sweep_leaves_no_worker_and_goes_on(sweep, spec_file, monkeypatch, sent, code):
     gate = Path("gate").absolute()
     monkeypatch.setenv("TEST_GATE", str(gate))
@@ -186,12 +177,14 @@ def test_a_killed_sweep_leaves_no_worker_and_goes_on(sweep, spec_file, monkeypat
     with subprocess.Popen([*command, "--out", "out", "--device", "cpu"]) as process:
         try:
             wait_for(gate.read_text)
+            if sent != signal.SIGKILL:  # a terminal or a scheduler signals the workers too
+                os.kill(int(gate.read_text()), sent)
             process.send_signal(sent)
             assert process.wait() == code
             wait_for(lambda: not is_alive(int(gate.read_text())))
         finally:
             gate.unlink()
-    assert fedbench.load("out").runs.rounds_done[0] == 2
+    assert fedbench.load("out").runs.loc[0, ["status", "rounds_done"]].tolist() == ["running", 2]
     assert_identical(only_weights(sweep(out="out", algorithms=["slow"])), only_weights(sweep()))
     assert not list(Path("out").glob(".staging*"))
 
@@ -265,19 +258,18 @@ def test_a_misspelt_file_or_study_gets_the_nearest(cli, spec_file):
 
 
 def test_client_state_that_cannot_fit_the_disk_is_refused(sweep, monkeypatch):
-    usage = shutil.disk_usage(".")._replace(free=4000)  # six states of 167 floats are 4,008 bytes
+    usage = shutil.disk_usage(".")._replace(free=6000)  # nine states of 167 floats are 6,012 bytes
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(fedbench.InputError, match="optimizer_state to reset"):
         sweep()
     assert sweep(train={"optimizer_state": "reset"}).runs.status[0] == "done"
 
 
-@pytest.mark.parametrize(("content", "message"), [('{"format": 2}', "upgrade"), ("{", "damaged")])
-def test_a_store_that_cannot_be_read_is_left_alone(sweep, content, message):
+def test_a_store_of_a_later_format_is_left_alone(sweep):
     sweep(out="out")
-    Path("out/fedbench.json").write_text(content)
+    Path("out/fedbench.json").write_text(content := '{"format": 2}')
     for action in (lambda: fedbench.load("out"), lambda: sweep(out="out")):
-        with pytest.raises(fedbench.InputError, match=f"fedbench.json .*{message}"):
+        with pytest.raises(fedbench.InputError, match=r"fedbench\.json .*upgrade"):
             action()
     assert Path("out/fedbench.json").read_text() == content
 

@@ -1,9 +1,9 @@
 """Image files as RGB pixels of one size."""
 
+import io
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -11,7 +11,13 @@ from PIL import Image, ImageOps
 from fedbench.data.arrays import Pixels
 from fedbench.errors import InputError
 
+Source = str | bytes  # a file's path, or its content
+
+# Not all that Pillow knows: it opens PostScript by running it.
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 LARGEST_KEPT = 256
+MOST_PIXELS = 80_000_000
+FULL_WHITE = 2**16 - 1
 FILES_AT_ONCE = 128
 MOST_NAMED = 20
 
@@ -20,17 +26,22 @@ class NeedsResizing(Exception):
     """The images are large, or not all of one size."""
 
 
-def decode_each(files: Sequence[Path], side: int | None) -> Generator[Pixels, None, None]:
+def decode_each(
+    sources: Sequence[Source], side: int | None, white_level: int
+) -> Generator[Pixels, None, None]:
     """At `side`, or with None as they are. Unreadable files are refused together, at the end."""
     shape, unreadable = None, []
+    attempt = partial(_attempt, side=side, white_level=white_level)
     with ThreadPoolExecutor() as pool:
-        # Small images are mostly Python's work, which threads only slow down.
-        each = pool.map if side else map
-        for start in range(0, len(files), FILES_AT_ONCE):
-            some = files[start : start + FILES_AT_ONCE]
-            for file, pixels in zip(some, each(partial(_attempt, side=side), some), strict=True):
-                if isinstance(pixels, Exception):
-                    unreadable.append(f"{file} ({pixels})")
+        for start in range(0, len(sources), FILES_AT_ONCE):
+            # Tiny images are mostly Python's work, which threads only slow down.
+            each = map if side is None and shape and max(shape) <= 64 else pool.map
+            for at, pixels in enumerate(
+                each(attempt, sources[start : start + FILES_AT_ONCE]), start
+            ):
+                if isinstance(pixels, str):
+                    name = sources[at] if isinstance(sources[at], str) else f"image {at}"
+                    unreadable.append(f"{name!s} ({pixels})")
                     continue
                 shape = shape or pixels.shape
                 if side is None and (pixels.shape != shape or max(shape) > LARGEST_KEPT):
@@ -47,20 +58,36 @@ def refuse_unreadable(problems: Sequence[str]) -> None:
         )
 
 
-def _attempt(file: Path, side: int | None) -> Pixels | Exception:
+def _attempt(source: Source, side: int | None, white_level: int) -> Pixels | str:
     try:
-        return _decode(file, side)
+        return _decode(source, side, white_level)
+    except Image.UnidentifiedImageError:
+        return f"not an image in any of {', '.join(FORMATS)}"
     except Exception as error:  # Pillow's decoders raise many unrelated types
-        return error
+        return str(error)
 
 
-def _decode(file: Path, side: int | None) -> Pixels:
-    with Image.open(file) as opened:
+def _decode(source: Source, side: int | None, white_level: int) -> Pixels:
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    with Image.open(file, formats=FORMATS) as opened:
+        if opened.width * opened.height > MOST_PIXELS:
+            raise ValueError(f"{opened.width} x {opened.height} is over {MOST_PIXELS:,} pixels")
         image = ImageOps.exif_transpose(opened)
-    # Pillow's own conversion clips deep pixels at 255, which would leave an X-ray white.
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("32-bit pixels have no agreed range; save it with 8 or 16 bits")
+    if image.mode.startswith(("I", "F")):
+        image = _to_8_bits(image, white_level)
+    elif image.has_transparency_data:  # dropping alpha would show what it hides
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC) if side else image)
+
+
+def _to_8_bits(image: Image.Image, white_level: int) -> Image.Image:
+    """Pillow's own conversion clips deep pixels at 255, which would leave an X-ray white."""
+    deep = np.asarray(image)
+    if image.mode == "F" or deep.min() < 0:
+        raise ValueError(
+            "signed and floating pixels have no agreed range; save it with 8 or 16 bits"
+        )
+    if deep.max() > white_level:
+        raise ValueError(f"it has a pixel of {deep.max()}, and white_level is {white_level}")
+    return Image.fromarray(np.rint(deep * np.float32(255 / white_level)).astype(np.uint8))

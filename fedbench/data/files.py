@@ -5,108 +5,154 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import cached_property
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 from rich.filesize import decimal
 
-from fedbench.data.arrays import Dataset, Images, Pixels
+from fedbench.data import decoding
+from fedbench.data.arrays import Dataset, Hashes, Images, Indices, Pixels, hash_each
 from fedbench.data.cache import cache_folder, filling, progress
-from fedbench.data.decoding import LARGEST_KEPT, NeedsResizing, decode_each, refuse_unreadable
+from fedbench.data.decoding import Source
+from fedbench.disk import durable, write_array_header, write_atomically
 from fedbench.errors import InputError
-from fedbench.hashing import DIGEST_LENGTH, digest
+from fedbench.hashing import digest
 
 MOST_BYTES_IN_MEMORY = 2**26
 DECODER_VERSION = 1  # raise it when the same files would give other pixels
+PIXELS, HASHES = "pixels.npy", "hashes.npy"
+
+Files = Iterable[str | os.PathLike[str] | bytes]
 
 
 class ImageFiles(Dataset):
-    """As `Dataset`, with a path for each image.
+    """As `Dataset`, with a file's path or content for each image.
 
     Images of one size, up to 256 px, are kept as they are. Others become 256 x 256, or `resize`.
+    `white_level` is the value that is white in 16-bit files.
     """
 
     def __init__(
         self,
-        train_files: Iterable[str | os.PathLike[str]],
+        train_files: Files,
         y_train: ArrayLike,
-        test_files: Iterable[str | os.PathLike[str]],
-        y_test: ArrayLike,
+        test_files: Files = (),
+        y_test: ArrayLike | None = None,
         client_train: ArrayLike | None = None,
         classes: Sequence[str] | None = None,
         resize: int | None = None,
+        *,
+        white_level: int | None = None,
+        client_test: ArrayLike | None = None,
+        group_train: ArrayLike | None = None,
+        group_test: ArrayLike | None = None,
     ) -> None:
-        train, test = list(map(Path, train_files)), list(map(Path, test_files))
-        if not (train and test):
-            raise InputError(f"there are no {'test' if train else 'training'} images; add some")
-        self._files, self._resize = train + test, resize
-        self._label(y_train, len(train), y_test, len(test), client_train, classes)
+        train: list[Source] = [os.fspath(file) for file in train_files]
+        test: list[Source] = [os.fspath(file) for file in test_files]
+        if not train:
+            raise InputError("there are no training images; add some")
+        self._sources = train + test
+        self._resize, self._white_level = resize, white_level or decoding.FULL_WHITE
+        labels, clients = (y_train, y_test), (client_train, client_test)
+        self._label((len(train), len(test)), labels, clients, (group_train, group_test), classes)
+        self._train_size = len(train)
 
-    @cached_property
-    def images(self) -> Images:  # type: ignore[override]
-        folder = cache_folder("images") / self._fingerprint()
-        if not any(folder.glob("*.npy")):
+    def name_of(self, image: int) -> str:
+        source = self._sources[image]
+        return Path(source).name if isinstance(source, str) else super().name_of(image)
+
+    def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
+        kept = np.concatenate([train, test if held_out else test + self._train_size])
+        self._sources, self._train_size = [self._sources[at] for at in kept], len(train)
+
+    def _load(self) -> Images:
+        """The cache is by content. A note of the files' state saves reading them all to find it."""
+        cache, state = cache_folder("images"), self._state()
+        note = cache / f"{state}.txt"
+        with suppress(OSError, ValueError, EOFError):
+            return self._mapped(cache / note.read_text(encoding="ascii"))
+        folder = cache / digest([self._content(), self._resize, self._white_level, DECODER_VERSION])
+        try:
+            images = self._mapped(folder)
+        except (OSError, ValueError, EOFError):  # not there, or damaged
             try:
-                return self._decode(self._resize, folder)
-            except NeedsResizing:
-                return self._decode(LARGEST_KEPT, folder)
-        return self._mapped(folder)
+                images = self._decode(self._resize, folder, state)
+            except decoding.NeedsResizing:
+                images = self._decode(decoding.LARGEST_KEPT, folder, state)
+        if images.file:
+            with suppress(OSError):  # a shared cache may be read-only
+                write_atomically(note, folder.name.encode())
+        return images
 
-    def _fingerprint(self) -> str:
+    def _state(self) -> str:
         """Changes with any file. As git does, it trusts the change time, which no tool can set."""
         hasher, problems = hashlib.sha256(), []
-        for file in self._files:
-            try:
-                found = file.stat()
-            except OSError as error:
-                problems.append(f"{file} ({error.strerror})")
+        for source in self._sources:
+            if isinstance(source, bytes):
+                hasher.update(hashlib.sha256(source).digest())
                 continue
-            facts = (str(file), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            try:
+                found = os.stat(source)  # noqa: PTH116, as a Path takes five times as long
+            except OSError as error:
+                problems.append(f"{source} ({error.strerror})")
+                continue
+            facts = (source, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
             hasher.update(repr(facts).encode())
-        refuse_unreadable(problems)
-        return digest([hasher.hexdigest(), self._resize, DECODER_VERSION])
+        decoding.refuse_unreadable(problems)
+        return digest([hasher.hexdigest(), self._resize, self._white_level, DECODER_VERSION])
 
-    def _decode(self, side: int | None, folder: Path) -> Images:
-        with closing(decode_each(self._files, side)) as decoded:
+    def _content(self) -> str:
+        hasher = hashlib.sha256()
+        for source in self._sources:
+            try:
+                content = source if isinstance(source, bytes) else Path(source).read_bytes()
+            except OSError:  # decoding will name it
+                content = b""
+            hasher.update(hashlib.sha256(content).digest())
+        return hasher.hexdigest()
+
+    def _decode(self, side: int | None, folder: Path, state: str) -> Images:
+        count = len(self._sources)
+        with closing(decoding.decode_each(self._sources, side, self._white_level)) as decoded:
             first = next(decoded)
             every = itertools.chain([first], decoded)
-            if first.nbytes * len(self._files) <= MOST_BYTES_IN_MEMORY:
-                train, test = np.split(np.stack(list(every)), [len(self.y_train)])
-                return Images(train, test)
+            if first.nbytes * count <= MOST_BYTES_IN_MEMORY:
+                pixels = np.empty((count, *first.shape), np.uint8)
+                for at, image in enumerate(every):
+                    pixels[at] = image
+                return Images(pixels[: self._train_size], pixels[self._train_size :])
             with filling(folder) as unfinished:
-                if not any(folder.glob("*.npy")):  # another process may have, while we waited
-                    content = _write(every, len(self._files), first, unfinished)
-                    unfinished.rename(folder / f"{content}.npy")
+                with suppress(OSError, ValueError, EOFError):  # another process did, as we waited
+                    return self._mapped(folder)
+                hashes = _write(every, count, first, unfinished)
+                if self._state() != state:
+                    raise InputError("some images changed while they were read; run it again")
+                with durable(folder / HASHES) as out:
+                    np.save(out, hashes)
+                unfinished.replace(folder / PIXELS)
         return self._mapped(folder)
 
     def _mapped(self, folder: Path) -> Images:
-        file = next(folder.glob("*.npy"))
-        try:
-            return Images.mapped(file, len(self.y_train), file.stem)
-        except (ValueError, EOFError):
-            raise InputError(f"the cached {file} is damaged; delete it to decode again") from None
+        return Images.mapped(folder / PIXELS, self._train_size, np.load(folder / HASHES))
 
 
-def _write(every: Iterator[Pixels], count: int, like: Pixels, file: Path) -> str:
-    """An .npy file, one image at a time. Returns the digest of its pixels."""
+def _write(every: Iterator[Pixels], count: int, like: Pixels, file: Path) -> Hashes:
+    """An .npy file, one image at a time."""
     size, cache = count * like.nbytes, file.parents[2]
     if size > (free := shutil.disk_usage(cache).free):
         raise InputError(
             f"decoded, the images take {decimal(size)}, and the cache {cache} has {decimal(free)} "
             "free; empty it, set FEDBENCH_CACHE to a larger disk, or set a smaller resize"
         )
-    hasher = hashlib.sha256()
     title = f"Decoding {count:,} images to {file.parent} ({decimal(size)})"
-    with file.open("wb") as out, progress(title, count) as advance:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (count, *like.shape)}
-        np.lib.format.write_array_header_1_0(out, header)
-        for pixels in every:
+    with durable(file) as out, progress(title, count) as advance:
+
+        def written(pixels: Pixels) -> Pixels:
             out.write(pixels.data)
-            hasher.update(pixels.data)
             advance(1)
-        out.flush()
-        os.fsync(out.fileno())  # its name will vouch for its content
-    return hasher.hexdigest()[:DIGEST_LENGTH]
+            return pixels
+
+        write_array_header(out, (count, *like.shape), like.dtype)
+        return hash_each(map(written, every))

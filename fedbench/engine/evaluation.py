@@ -1,47 +1,98 @@
-"""Scores on the whole test split."""
+"""Scores on the whole test split, as the mean over the clients."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional as F
 
+from fedbench.data.arrays import Dataset, Indices
 from fedbench.engine.feed import Feed
 from fedbench.engine.precision import forward
 from fedbench.engine.resident import ResidentModel, Weights
+from fedbench.partitions.clients import Clients
+
+# Each distinct model, and the clients that have it.
+Models = Iterable[tuple[Weights, Sequence[int]]]
 
 
 @dataclass(frozen=True)
 class Scores:
-    accuracy: float
-    loss: float
-    accuracy_min: float
-    accuracy_max: float
+    figures: dict[str, float]  # the columns of a run's curve
+    class_accuracy: list[float | None]  # None for a class with no test image
 
 
-@torch.no_grad()
-def evaluate(
-    model: ResidentModel, feed: Feed, precision: str, models: Iterable[tuple[Weights, int]]
-) -> Scores:
-    """The mean over clients, given each distinct model and the number of clients that have it."""
-    model.module.eval()
-    hits_by_model, hits, loss, clients = [], 0, 0.0, 0
-    for weights, holders in models:
-        model.load(weights)
-        correct = torch.zeros((), dtype=torch.int64, device=model.device)
-        summed_loss = torch.zeros((), dtype=torch.float64, device=model.device)
-        for images, labels in feed.test_batches():
-            logits = forward(model.module, images, precision)
-            correct += (logits.argmax(1) == labels).sum()
-            summed_loss += F.cross_entropy(logits, labels, reduction="sum")
-        hits_by_model.append(int(correct))
-        hits += int(correct) * holders
-        loss += float(summed_loss) * holders
-        clients += holders
-    # One division of whole numbers, so that 9 of 10 reaches a target of 0.9.
-    return Scores(
-        accuracy=hits / (clients * feed.test_size),
-        loss=loss / (clients * feed.test_size),
-        accuracy_min=min(hits_by_model) / feed.test_size,
-        accuracy_max=max(hits_by_model) / feed.test_size,
-    )
+class Examiner:
+    def __init__(
+        self, model: ResidentModel, feed: Feed, precision: str, data: Dataset, clients: Clients
+    ) -> None:
+        self._model, self._feed, self._precision = model, feed, precision
+        self._labels, self._clients = data.y_test, clients
+        self._support = np.bincount(data.y_test, minlength=data.num_classes)
+        owners = clients.owners(len(data.y_train))
+        known = (owners >= 0) & (self._support[data.y_train] > 0)
+        self._train_owners, self._train_labels = owners[known], data.y_train[known]
+
+    def sittings(self, models: Models) -> Iterator[tuple[int | None, Sequence[int]]]:
+        """Loads each model in turn, and gives a style to test it in and the clients that count."""
+        for weights, holders in models:
+            self._model.load(weights)
+            if self._clients.styles is None:
+                yield None, holders
+            else:
+                yield from ((client, [client]) for client in holders)
+
+    @torch.no_grad()
+    def evaluate(self, models: Models) -> Scores:
+        self._model.module.eval()
+        hits_by_sitting, clients, loss, f1, worst = [], 0, 0.0, 0.0, np.inf
+        class_hits = np.zeros_like(self._support)
+        for style, holders in self.sittings(models):
+            predicted, summed_loss = self._predict(style)
+            is_right = predicted == self._labels
+            hits = np.bincount(self._labels[is_right], minlength=len(self._support))
+            hits_by_sitting.append(int(hits.sum()))
+            clients += len(holders)
+            class_hits += hits * len(holders)
+            loss += summed_loss * len(holders)
+            f1 += self._macro_f1(hits, predicted) * len(holders)
+            worst = np.fmin.reduce(self._client_accuracy(is_right, hits)[holders], initial=worst)
+        # One division of whole numbers, so that 9 of 10 reaches a target of 0.9.
+        size, recall = len(self._labels), _ratio(class_hits, clients * self._support)
+        figures = {
+            "accuracy": int(class_hits.sum()) / (clients * size),
+            "loss": loss / (clients * size),
+            "accuracy_min": min(hits_by_sitting) / size,
+            "accuracy_max": max(hits_by_sitting) / size,
+            "balanced_accuracy": float(np.nanmean(recall)),
+            "macro_f1": f1 / clients,
+            "worst_client_accuracy": float(worst if np.isfinite(worst) else np.nan),
+        }
+        return Scores(figures, [None if np.isnan(each) else each for each in recall.tolist()])
+
+    def _predict(self, style: int | None) -> tuple[Indices, float]:
+        predicted, loss = [], torch.zeros((), dtype=torch.float64, device=self._model.device)
+        for images, labels in self._feed.test_batches(style):
+            logits = forward(self._model.module, images, self._precision)
+            predicted.append(logits.argmax(1))
+            loss += F.cross_entropy(logits, labels, reduction="sum")
+        return torch.cat(predicted).cpu().numpy(), float(loss)
+
+    def _macro_f1(self, hits: Indices, predicted: Indices) -> float:
+        claimed = np.bincount(predicted, minlength=len(hits))
+        return float(np.nanmean(_ratio(2 * hits, self._support + claimed)))
+
+    def _client_accuracy(self, is_right: NDArray[np.bool_], hits: Indices) -> NDArray[np.float64]:
+        """On each client's own test images, or else on all, weighted to its mix of classes."""
+        if (owners := self._clients.test_owners) is not None:
+            owners, scores = owners[owners >= 0], is_right[owners >= 0] * 1.0
+        else:
+            owners, scores = self._train_owners, _ratio(hits, self._support)[self._train_labels]
+        count = len(self._clients)
+        return _ratio(np.bincount(owners, scores, count), np.bincount(owners, minlength=count))
+
+
+def _ratio(part: NDArray[np.number], whole: NDArray[np.number]) -> NDArray[np.float64]:
+    return np.asarray(part / np.where(whole > 0, whole, np.nan), np.float64)

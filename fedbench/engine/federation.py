@@ -1,17 +1,17 @@
 """The server's side of a run: sample a cohort, visit each client, aggregate."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.data.arrays import Indices
+from fedbench.data.arrays import Dataset
 from fedbench.engine import optimizers
 from fedbench.engine.client import Trainer
-from fedbench.engine.evaluation import Scores, evaluate
+from fedbench.engine.evaluation import Examiner, Models, Scores
 from fedbench.engine.hooks import Scope, Server, Vectors, Visit
 from fedbench.engine.precision import LossScale
 from fedbench.engine.randomness import reseed
@@ -19,6 +19,7 @@ from fedbench.engine.resident import Weights
 from fedbench.engine.traffic import Traffic
 from fedbench.hashing import stream
 from fedbench.models import measures
+from fedbench.partitions.clients import Clients
 
 Tensors = dict[str, Tensor]
 
@@ -39,8 +40,8 @@ class Federation:
     def __init__(
         self,
         trainer: Trainer,
-        partition: Sequence[Indices],
-        image_bytes: int,
+        data: Dataset,
+        partition: Clients,
         client_states: ClientStates,
     ) -> None:
         self._trainer, self._client_states = trainer, client_states
@@ -51,6 +52,8 @@ class Federation:
         if not self._clients or not all(map(len, self._clients)):
             raise ValueError("arrange must return at least one client, each with an image or more")
 
+        self._owners = len(partition)
+        self._examiner = Examiner(self._model, trainer.feed, self._train.precision, data, partition)
         self.round = 0
         self._declared = dict(trainer.algorithm.extras())
         self._weights = {kind: vector.clone() for kind, vector in self._model.read().items()}
@@ -60,7 +63,7 @@ class Federation:
         self.traffic = Traffic(
             partition,
             self._clients,
-            image_bytes,
+            data.x_train[0].nbytes,
             visit_up=self._message_bytes("upload"),
             visit_down=self._message_bytes("broadcast"),
         )
@@ -99,20 +102,19 @@ class Federation:
 
     def evaluate(self) -> Scores:
         reseed(self._seed, "evaluation", self.round)
-        scores = evaluate(self._model, self._trainer.feed, self._train.precision, self._models())
-        _finite(scores.loss, "the test loss")
+        scores = self._examiner.evaluate(self._models())
+        _finite(scores.figures["loss"], "the test loss")
         return scores
 
     def mean_activation(self) -> float | None:
         """On the test images, and as accuracy is, over the clients' own models."""
-        total = 0.0
-        for weights, holders in self._models():
-            self._model.load(weights)
-            batches = (images for images, _ in self._trainer.feed.test_batches())
+        total, clients = 0.0, 0
+        for style, holders in self._examiner.sittings(self._models()):
+            batches = (images for images, _ in self._trainer.feed.test_batches(style))
             if (mean := measures.mean_activation(self._model.module, batches)) is None:
                 return None
-            total += mean * holders / len(self._clients)
-        return total
+            total, clients = total + mean * len(holders), clients + len(holders)
+        return total / clients
 
     def macs(self) -> int:
         return measures.count_macs(self._model.module, self._trainer.feed.shape)
@@ -200,12 +202,15 @@ class Federation:
             raise Diverged("the weights are not finite")
         self._weights = self._model.with_local_part(after, local)
 
-    def _models(self) -> Iterator[tuple[Weights, int]]:
+    def _models(self) -> Models:
+        """Where the algorithm made other clients than the partition's, each model serves all."""
+        is_own = len(self._clients) == self._owners
+        everyone = list(range(self._owners))
         visited = sorted(self._client_states) if self._model.has_local else []
         for client in visited:
-            yield self._weights_of(self._state_of(client)), 1
-        if others := len(self._clients) - len(visited):
-            yield self._weights, others
+            yield self._weights_of(self._state_of(client)), [client] if is_own else everyone
+        if others := sorted(set(range(len(self._clients))).difference(visited)):
+            yield self._weights, others if is_own else everyone * len(others)
 
     def _state_of(self, client: int) -> Tensors:
         state = self._client_states.get(client) or {}

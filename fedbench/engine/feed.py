@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedbench.augment import geometry, mixing
+from fedbench.augment.draws import send
 from fedbench.data.arrays import Dataset, Indices, Pixels
+from fedbench.partitions.clients import Clients
 from fedbench.spec.recipe import Train
 
 DEFAULT_MEAN = DEFAULT_STD = [0.5, 0.5, 0.5]
@@ -47,8 +50,12 @@ class _Split:
 
 
 class Feed:
-    def __init__(self, data: Dataset, train: Train, device: torch.device) -> None:
-        self._recipe = train
+    def __init__(
+        self, data: Dataset, train: Train, device: torch.device, clients: Clients | None = None
+    ) -> None:
+        self._recipe, self._styles = train, clients.styles if clients else None
+        if clients and self._styles is not None:
+            self._owners = clients.owners(len(data.y_train))
         upload = _fits_on_card(data.x_train.nbytes + data.x_test.nbytes, device)
         self._train = _Split(data.x_train, data.y_train, device, upload)
         self._test = _Split(data.x_test, data.y_test, device, upload)
@@ -61,6 +68,8 @@ class Feed:
     def training_batch(self, chosen: Indices, rng: Generator) -> Examples:
         recipe, augment = self._recipe, self._recipe.augment
         images, labels = self._train.take(chosen)
+        if self._styles is not None:  # an image keeps its owner's style, wherever it is sent
+            images = _styled(images, self._styles[self._owners[chosen]])
         if augment.resized_crop:
             images = geometry.random_resized_crop(images, rng, augment.resized_crop, self.shape)
         images = geometry.resize(images, self.shape)
@@ -83,16 +92,24 @@ class Feed:
             )
         return Examples(images, labels, targets)
 
-    def test_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def test_batches(self, client: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Under feature skew, as `client` sees them."""
         height, width = self.shape
         size = max(min(self._recipe.images_at_once, 256), EVALUATION_PIXELS // (height * width))
         for chosen in in_batches(np.arange(self.test_size), size):
             images, labels = self._test.take(chosen)
+            if self._styles is not None:
+                images = _styled(images, self._styles[[client]])
             yield self._normalised(geometry.resize(images, self.shape)), labels
 
     def _normalised(self, images: Tensor) -> Tensor:
         """Grey images gain their three channels here. Contiguous, for models that use `view`."""
         return ((images - self._mean) / self._std).contiguous()
+
+
+def _styled(images: Tensor, styles: NDArray[np.float32]) -> Tensor:
+    exponent, contrast, black = send(styles, images)[..., None, None].unbind(1)
+    return images.pow(exponent) * contrast + black
 
 
 def in_batches(examples: Indices, size: int) -> list[Indices]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from rich.console import Console
 
 from fedbench.data.arrays import Dataset, Indices
-from fedbench.data.partitions import class_counts
+from fedbench.errors import InputError
+from fedbench.partitions.clients import class_counts
+from fedbench.partitions.stored import export
 from fedbench.report.formats import csv_text
 from fedbench.report.terminal import print_table
 from fedbench.runner.inputs import Split
@@ -22,50 +24,49 @@ MOST_TICKS = 40
 @dataclass(frozen=True)
 class Census:
     name: str
-    clients: list[str]
-    classes: Sequence[str]
-    counts: Indices  # clients × classes
-    ks: float
-    test_size: int
+    data: Dataset
+    split: Split
 
-    @classmethod
-    def take(cls, name: str, data: Dataset, split: Split, is_natural: bool) -> Self:
-        owners = data.client_train if is_natural else None
-        clients = [
-            str(number if owners is None else owners[examples[0]])
-            for number, examples in enumerate(split.clients)
-        ]
-        counts = class_counts(data.y_train, split.clients, data.num_classes)
-        return cls(name, clients, data.classes, counts, split.ks, len(data.y_test))
+    @cached_property
+    def counts(self) -> Indices:
+        """Clients × classes."""
+        return class_counts(self.data.y_train, self.split.clients, self.data.num_classes)
 
     def print(self, console: Console) -> None:
         title = (
-            f"{self.name}: {count(len(self.clients), 'client')}, {self.counts.sum():,} training "
-            f"and {self.test_size:,} test images, KS {self.ks:.3f}"
+            f"{self.name}: {count(len(self.counts), 'client')}, {self.counts.sum():,} training "
+            f"and {len(self.data.y_test):,} test images, KS {self.split.ks:.3f}"
         )
-        header, table = self.classes, self.counts
+        header, table = self.data.classes, self.counts
         if len(header) > MOST_CLASSES_SHOWN:
             header = ["images", f"classes of {len(header):,}"]
             table = np.c_[table.sum(1), np.count_nonzero(table, axis=1)]
-        rows = [[name, *map(str, row)] for name, row in zip(self.clients, table, strict=True)]
+        rows = [
+            [name, *map(str, row)]
+            for name, row in zip(self.split.clients.all_names(), table, strict=True)
+        ]
         print_table(console, title, ["client", *header], rows[:MOST_CLIENTS_SHOWN], numeric=True)
         if len(rows) > MOST_CLIENTS_SHOWN or table is not self.counts:
             console.print("This table is cut short; --csv FILE writes all of it.")
 
 
 def write_csv(censuses: Sequence[Census], file: Path) -> None:
-    """A row for each class that a client holds."""
-    records = (
-        {
-            "partition": each.name,
-            "client": each.clients[client],
-            "class": each.classes[label],
-            "images": int(each.counts[client, label]),
-        }
-        for each in censuses
-        for client, label in np.argwhere(each.counts)
-    )
-    file.write_bytes(csv_text(records).encode())
+    """As the `table` partition reads it."""
+    census = _only(censuses)
+    rows = zip(census.split.clients.all_names(), census.counts.tolist(), strict=True)
+    lines = [["client", *census.data.classes], *([name, *row] for name, row in rows)]
+    file.write_bytes(csv_text(lines).encode())
+
+
+def write_partition(censuses: Sequence[Census], file: Path) -> None:
+    census = _only(censuses)
+    export(census.split.clients, census.data, file)
+
+
+def _only(censuses: Sequence[Census]) -> Census:
+    if len(censuses) > 1:
+        raise InputError(f"a file holds one partition, and there are {len(censuses)}; inspect one")
+    return censuses[0]
 
 
 def write_plot(censuses: Sequence[Census], file: Path) -> None:
@@ -78,11 +79,11 @@ def write_plot(censuses: Sequence[Census], file: Path) -> None:
         held = np.ma.masked_equal(census.counts, 0)  # so that none and a few do not look alike
         image = axes.imshow(held, cmap="viridis_r", vmin=0, aspect="auto", interpolation="nearest")
         figure.colorbar(image, label="images (white: none)", ticks=MaxNLocator(integer=True))
-        axes.set_title(f"{census.name}, KS {census.ks:.3f}", parse_math=False, wrap=True)
+        axes.set_title(f"{census.name}, KS {census.split.ks:.3f}", parse_math=False, wrap=True)
         axes.set(xlabel="class", ylabel="client")
         for axis, names, turn in (
-            (axes.xaxis, census.classes, 90),
-            (axes.yaxis, census.clients, 0),
+            (axes.xaxis, census.data.classes, 90),
+            (axes.yaxis, census.split.clients.all_names(), 0),
         ):
             if len(names) <= MOST_TICKS:
                 axis.set_ticks(range(len(names)), names, rotation=turn, parse_math=False)

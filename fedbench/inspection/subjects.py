@@ -65,7 +65,7 @@ class Subjects:
         partition = partition_of(choice, data.client_train is not None)
         split = inputs.split(choice, partition, seed if self.seed is None else self.seed)
         name = f"{choice.label} on {partition.label}"
-        self.censuses.append(Census.take(name, data, split, partition.entry.name == "natural"))
+        self.censuses.append(Census(name, data, split))
         return data
 
     def _add_architecture(self, choice: Choice, size: int | None, data: Dataset | None) -> None:

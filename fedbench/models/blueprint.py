@@ -30,9 +30,7 @@ class Blueprint:
         supplied = {"num_classes": self.num_classes}
         if size := self._size_argument():
             supplied["image_size"] = size
-        options = dict(self.options)
-        norm = None if self.entry.takes("norm") else options.pop("norm")
-        model = self.entry.call(options, **supplied)
+        model = self.entry.call(self.options, **supplied)
         if not isinstance(model, nn.Module):
             raise InputError(
                 f"{self.entry.name} should return a torch.nn.Module, not {type(model).__name__}"
@@ -42,8 +40,8 @@ class Blueprint:
         if shape and any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
             with blame(self.entry.file, "sizing the lazy layers"), torch.no_grad():
                 model.eval()(torch.zeros(2, 3, *shape))
-        if norm:
-            replace_norms(model, norm)
+        if self._norm:
+            replace_norms(model, self._norm)
         return model.train()
 
     def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
@@ -73,7 +71,7 @@ class Blueprint:
 
     def _fit_with_own_norms(self, weights: Pretrained, model: nn.Module) -> Pretrained:
         """Weights that were trained before `norm` replaced any layer, and which then say so."""
-        if self.entry.takes("norm") or not self.options["norm"]:
+        if not self._norm:
             return fit(weights, model, self.head(model))
         own = replace(self, options=self.options | {"norm": None}).build()
         weights = fit(weights, own, self.head(model))
@@ -82,6 +80,10 @@ class Blueprint:
         wanted = model.state_dict()
         tensors = {name: tensor for name, tensor in weights.tensors.items() if name in wanted}
         return replace(weights, tensors=tensors, tag=f"{weights.tag} with another norm")
+
+    @property
+    def _norm(self) -> str | None:
+        return self.entry.common_options(self.options).get("norm")
 
     def _size_argument(self) -> int | None:
         size = self.image_size or self.entry.default_of("image_size")

@@ -1,16 +1,31 @@
 """Looking entries up by name, among the built-ins, the program's own and a spec's plug-ins."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from fedbench.data.partitions import PARTITIONS
 from fedbench.errors import InputError, at, unknown
+from fedbench.partitions import drawn, given, stored
 from fedbench.paths import Paths
 from fedbench.registry.entry import Entry, Kind
 from fedbench.registry.plugins import BUILTIN, load_file, program_entries, versioned
 
 # Keys that a spec reads itself, so that no option may have their name.
 RESERVED = ("name", "label", "grid", "partition")
+
+PARTITIONS: dict[str, Callable[..., object]] = {
+    "natural": given.natural,
+    "iid": drawn.iid,
+    "split-1": drawn.split_1,
+    "split-2": drawn.split_2,
+    "split-3": drawn.split_3,
+    "dirichlet": drawn.dirichlet,
+    "shards": drawn.shards,
+    "quantity-skew": drawn.quantity_skew,
+    "feature-skew": drawn.feature_skew,
+    "ks": drawn.chosen_ks,
+    "table": given.table,
+    "file": stored.from_file,
+}
 
 
 class Catalog:

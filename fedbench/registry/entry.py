@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pydantic
 from pydantic_core import to_jsonable_python
 
+from fedbench.data.sampling import sample
 from fedbench.errors import InputError, blame
 from fedbench.hashing import path_digest
 from fedbench.paths import Paths
@@ -80,6 +81,10 @@ class Entry:
             },
         }
 
+    def common_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that the harness applies. An entry's own option of that name comes first."""
+        return {name: options[name] for name in _common(self.kind) if not self.takes(name)}
+
     def call(self, options: Mapping[str, Any], **supplied: Any) -> Any:
         parameters = inspect.signature(self.factory).parameters
         # A library's factory, such as torchvision's, takes the classes among its **kwargs.
@@ -90,7 +95,8 @@ class Entry:
             if name in parameters or (is_open and name == "num_classes")
         }
         with blame(self.file, f"building the {self.kind} {self.name!r}"):
-            return self.factory(**wanted, **options)
+            own = {name: value for name, value in options.items() if name in parameters}
+            return self.factory(**wanted, **own)
 
 
 def plain(value: Any) -> Any:
@@ -108,11 +114,20 @@ def _default(parameter: inspect.Parameter) -> Any:
     return ... if parameter.default is parameter.empty else parameter.default
 
 
+def _any_architecture(norm: Literal["bn", "ln", "gn"] | None = None) -> None: ...
+
+
+# Their keyword arguments are options of every entry of a kind, which the harness applies.
+_COMMON: dict[Kind, Callable[..., Any]] = {"architecture": _any_architecture, "dataset": sample}
+
+
 @cache
 def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
     with blame(entry.file, f"reading the options of {entry.name!r}"):
-        parameters = inspect.signature(entry.factory, eval_str=True).parameters
-    options = {
+        parameters = dict(inspect.signature(entry.factory, eval_str=True).parameters)
+    for name, parameter in _common(entry.kind).items():
+        parameters.setdefault(name, parameter)
+    return {
         name: (
             Any if parameter.annotation is parameter.empty else parameter.annotation,
             _default(parameter),
@@ -121,9 +136,11 @@ def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
         if name not in SUPPLIED[entry.kind]
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-    if entry.kind == "architecture":  # the harness applies it, unless the entry has its own
-        options.setdefault("norm", (Literal["bn", "ln", "gn"] | None, None))
-    return options
+
+
+def _common(kind: Kind) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(_COMMON[kind]).parameters if kind in _COMMON else {}
+    return {name: each for name, each in parameters.items() if each.default is not each.empty}
 
 
 @cache

@@ -14,6 +14,8 @@ from fedbench.store.records import Labels
 from fedbench.store.runs import StoredRun, read_runs
 from fedbench.wording import count, short
 
+UNBALANCED = 1.5  # the largest test class over the smallest
+
 
 class Figure(NamedTuple):
     text: str
@@ -89,6 +91,12 @@ def _section(cells: list[Cell], target: float) -> Section:
             f"TMS: parameters × rounds to {goal}{median}", cells, texts.tms, lambda c: c.tms, True
         ),
     ]
+    tested = [size for size in first.test_sizes if size]
+    if tested and max(tested) > UNBALANCED * min(tested):
+        balanced = "Balanced accuracy (%), since the test classes are unequal"
+        boards.append(
+            _board(balanced, cells, texts.balanced, lambda c: -c.mean_of("balanced_accuracy"))
+        )
     notes = list(caveats(cells))
     for source, some in reported.by_source(cells).items():
         header, *rows = reported.side_by_side(some)

@@ -13,6 +13,7 @@ MOST_NAMED = 4
 
 def caveats(cells: Sequence[Cell]) -> Iterator[str]:
     yield from dict.fromkeys(cell.listing.note.strip() for cell in cells if cell.listing.note)
+    yield from dict.fromkeys(note for cell in cells for note in cell.listing.data_notes)
     seeds = [sorted(run.listing.settings["seed"] for run in cell.runs) for cell in cells]
     if all(len(each) == 1 for each in seeds):
         yield "One seed an entry: any difference here may be noise."
@@ -36,7 +37,7 @@ def caveats(cells: Sequence[Cell]) -> Iterator[str]:
     for cell in cells:
         if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
             yield (
-                f"{cell.name} is the mean over the clients' own models, which range from "
+                f"{cell.name} is the mean over the clients, who range from "
                 f"{lowest:.2%} to {highest:.2%}."
             )
 

@@ -8,10 +8,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from fedbench.disk import write_atomically
 from fedbench.report import reported
 from fedbench.report.boards import Board, Report, build_report
 from fedbench.store.folders import StudyFolder
-from fedbench.store.records import write_atomically
+from fedbench.store.runs import FAIRER_FIGURES
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -70,16 +71,13 @@ def latex(report: Report) -> str:
 
 
 def as_csv(report: Report) -> str:
-    return csv_text(_records(report))
+    records = list(_records(report))
+    return csv_text([*map(list, records[:1]), *(record.values() for record in records)])
 
 
-def csv_text(records: Iterable[dict[str, Any]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
     buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-    for position, record in enumerate(records):
-        if position == 0:
-            writer.writerow(record)
-        writer.writerow(map(_csv_value, record.values()))
+    csv.writer(buffer, lineterminator="\n").writerows(map(_csv_value, row) for row in rows)
     return buffer.getvalue()
 
 
@@ -123,6 +121,7 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
                 **{name: cell.statuses[name] for name in ("done", "diverged", "failed", "running")},
                 "accuracy": cell.accuracy,
                 "accuracy_sd": cell.accuracy_sd,
+                **{name: cell.mean_of(name) for name in FAIRER_FIGURES},
                 "target": report.target,
                 "reached": cell.reached,
                 "rounds_to_target": cell.rounds_to_target,

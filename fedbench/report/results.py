@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedbench.errors import InputError, unknown
 from fedbench.store.folders import StudyFolder
-from fedbench.store.runs import StoredRun, read_runs
+from fedbench.store.runs import FAIRER_FIGURES, StoredRun, read_runs
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,6 +23,7 @@ CURVE_COLUMNS = (
     "loss",
     "accuracy_min",
     "accuracy_max",
+    *FAIRER_FIGURES,
     "train_loss",
     "bytes_up",
     "bytes_down",
@@ -58,6 +59,20 @@ class Results:
                 columns[name] += run.state.curve.get(name, ())
         return pd.DataFrame(columns)
 
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """A row for each class of each run that is done."""
+        rows = [
+            (run_id, *row)
+            for run_id, run in self._runs.items()
+            if run.state.status == "done"
+            for row in zip(
+                run.listing.classes, run.listing.test_sizes, run.state.class_accuracy, strict=True
+            )
+        ]
+        frame = pd.DataFrame(rows, columns=["run_id", "class", "test_images", "accuracy"])
+        return frame.astype({"accuracy": float})
+
     def settings(self, run_id: str) -> dict[str, Any]:
         """Everything that decided the run's result, with all defaults filled in."""
         return copy.deepcopy(self._run(run_id).listing.settings)
@@ -67,17 +82,15 @@ class Results:
 
         Tensors that stay with the clients are never trained in the global one.
         """
-        from safetensors.torch import load_file
-
         run, folder = self._run(run_id), self._folder.run(run_id)
         if run.state.status != "done":
             raise InputError(f"run {run_id} has no final weights: it is {run.state.status}")
-        weights = load_file(folder.weights_file)
+        weights = _read_weights(folder.weights_file)
         if client is None:
             return weights
         if not 0 <= client < (clients := len(run.listing.client_sizes)):
             raise InputError(f"should be from 0 to {clients - 1}, not {client}", "client")
-        local = load_file(folder.local_weights_file) if folder.local_weights_file.exists() else {}
+        local = _read_weights(file) if (file := folder.local_weights_file).exists() else {}
         return {name: local.get(f"{client}/{name}", tensor) for name, tensor in weights.items()}
 
     def _run(self, run_id: str) -> StoredRun:
@@ -98,6 +111,18 @@ def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Resu
     return results
 
 
+def _read_weights(file: Path) -> dict[str, "Tensor"]:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{file} cannot be read ({error}); delete its folder and sweep again"
+        ) from None
+
+
 def _row(run: StoredRun, target: float) -> dict[str, Any]:
     listing, state = run.listing, run.state
     return {
@@ -113,8 +138,10 @@ def _row(run: StoredRun, target: float) -> dict[str, Any]:
         "bytes_down": state.bytes_down,
         "accuracy_min": run.final("accuracy_min"),
         "accuracy_max": run.final("accuracy_max"),
+        **{name: run.final(name) for name in FAIRER_FIGURES},
         "rounds_done": state.rounds_done,
         "seconds": state.seconds,
+        "checkpoint_seconds": state.checkpoint_seconds,
         **run.measures(),
         "ks": listing.ks,
         **{f"{kind}_label": label for kind, label in listing.labels},

@@ -14,6 +14,11 @@ def accuracy(cell: Cell) -> str:
     return _with_remarks(value, _mishaps(cell))
 
 
+def balanced(cell: Cell) -> str:
+    mean = cell.mean_of("balanced_accuracy")
+    return _with_remarks("" if math.isnan(mean) else f"{100 * mean:.2f}", _mishaps(cell))
+
+
 def rounds(cell: Cell) -> str:
     return _to_target(cell, f"{cell.rounds_to_target:g}")
 

@@ -1,16 +1,19 @@
 """What a spec's runs are made of: datasets, partitions and models, each made once."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from fedbench.data.arrays import Dataset, Indices
-from fedbench.data.partitions import mean_ks
+from fedbench.data.audit import findings
+from fedbench.data.sampling import sample
 from fedbench.errors import Absent, InputError, at
-from fedbench.hashing import arrays_digest, digest, stream
+from fedbench.hashing import digest, stream
 from fedbench.models.blueprint import Blueprint
 from fedbench.models.measures import count_parameters
 from fedbench.models.weights import Pretrained
+from fedbench.partitions.clients import Clients, mean_ks
 from fedbench.paths import Paths
 from fedbench.registry.entry import plain
 from fedbench.spec.choices import Choice
@@ -19,11 +22,11 @@ from fedbench.spec.choices import Choice
 @dataclass(frozen=True)
 class Split:
     labels: Indices
-    clients: list[Indices]
+    clients: Clients
 
     @cached_property
     def digest(self) -> str:
-        return arrays_digest(self.clients)
+        return self.clients.digest()
 
     @cached_property
     def ks(self) -> float:
@@ -42,6 +45,7 @@ class Inputs:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._datasets: dict[str, Dataset] = {}
+        self._notes: dict[str, list[str]] = {}
         self._splits: dict[str, Split] = {}
         self._models: dict[str, PlannedModel | str] = {}  # or what it waits for
 
@@ -55,13 +59,24 @@ class Inputs:
                         f"{choice.entry.name} should return a fedbench.Dataset, "
                         f"not {type(data).__name__}"
                     )
-            self._datasets[key] = data
+                self._datasets[key] = sample(data, **choice.entry.common_options(choice.options))
         return self._datasets[key]
+
+    def notes(self, choice: Choice) -> list[str]:
+        """Image files are decoded here."""
+        if (key := _identity(choice)) not in self._notes:
+            data = self.dataset(choice)
+            with at(*choice.key):
+                self._notes[key] = list(findings(data))
+            for note in self._notes[key]:
+                warnings.warn(f"{choice.label}: {note}", stacklevel=1)
+        return self._notes[key]
 
     def split(self, dataset: Choice, partition: Choice, seed: int) -> Split:
         if (key := _identity(partition, _identity(dataset), seed)) not in self._splits:
             data, rng = self.dataset(dataset), stream(seed, "partition")
             with at(*partition.key):
+                self._paths.require(partition.options.values())
                 clients = partition.entry.call(partition.options, data=data, rng=rng)
             self._splits[key] = Split(data.y_train, clients)
         return self._splits[key]

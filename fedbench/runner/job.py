@@ -1,10 +1,10 @@
-"""One run from wherever its folder left off to its end, committing each round."""
+"""One run from wherever its folder left off to its end."""
 
 import time
 import traceback
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,13 +12,14 @@ import safetensors.torch
 import torch
 from filelock import Timeout
 
-from fedbench.data.arrays import Indices
+from fedbench.disk import is_full
 from fedbench.engine.client import Trainer
 from fedbench.engine.federation import Diverged, Federation
 from fedbench.engine.feed import Feed
 from fedbench.engine.randomness import reseed
 from fedbench.engine.resident import ResidentModel
 from fedbench.models.blueprint import Blueprint
+from fedbench.partitions.clients import Clients
 from fedbench.registry.entry import Entry
 from fedbench.runner import machine, staging
 from fedbench.runner.plan import PlannedRun
@@ -37,7 +38,7 @@ class Job:
 
     folder: RunFolder
     data: staging.StagedData
-    partition: list[Indices]
+    partition: Clients
     blueprint: Blueprint
     weights: Path | None
     algorithm: Entry
@@ -69,31 +70,35 @@ class Job:
             return False
         device = torch.device(self.device)
         with claim, machine.repeatable(device, self.train.threads):
-            if not (state := self.folder.state()).is_final:
+            if not (state := self.folder.mendable_state()).is_final:
                 try:
                     self._train(state, device, on_round)
                 except Exception as error:
+                    if is_full(error):  # no fault of the run's, and the next would meet it too
+                        raise
                     summary = f"{type(error).__name__}: {error}"
                     mark_failed(self.folder, summary, traceback.format_exc())
         return True
 
     def _train(self, state: State, device: torch.device, on_round: OnRound) -> None:
-        state.status, state.error = "running", None
+        checkpoint = Checkpoint(self.folder, len(self.partition))
+        state = checkpoint.resume(state)
         if (environment := machine.environment(device)) not in state.environments:
             state.environments.append(environment)
-        self.folder.commit(state)
+        self.folder.commit(state, flush=False)
         self.folder.error_file.unlink(missing_ok=True)
         on_round(state.rounds_done, state.latest_accuracy)
 
         machine.reset_peak_memory(device)
-        checkpoint = Checkpoint(self.folder, state.rounds_done)
         federation = self._federation(device, checkpoint)
         if state.rounds_done:
             federation.restore(state.rounds_done, checkpoint.server_state())
         try:
             while state.rounds_done < self.train.rounds:
                 self._advance(federation, state, device)
-                checkpoint.commit(federation.server_state(), state)
+                # The final weights stand for the last round's checkpoint.
+                if checkpoint.is_due and state.rounds_done < self.train.rounds:
+                    checkpoint.commit(federation.server_state(), state)
                 on_round(state.rounds_done, state.latest_accuracy)
         except Diverged as cause:
             state.status, state.error = "diverged", f"{cause} in round {federation.round}"
@@ -117,9 +122,11 @@ class Job:
         state.images_trained += images
         number = federation.round
         if number % self.train.eval_every == 0 or number == self.train.rounds:
+            scores = federation.evaluate()
+            state.class_accuracy = scores.class_accuracy
             row = {
                 "round": number,
-                **asdict(federation.evaluate()),
+                **scores.figures,
                 "train_loss": train_loss,
                 "bytes_up": federation.traffic.up,
                 "bytes_down": federation.traffic.down,
@@ -140,14 +147,14 @@ class Job:
         algorithm = self.algorithm.call(self.algorithm_options)
         model = ResidentModel(module, device, algorithm.local_tensors(module))
         data = self.data.open()
-        feed = Feed(data, self.train, device)
+        feed = Feed(data, self.train, device, self.partition)
         trainer = Trainer(model, algorithm, self.train, feed, self.seed, head)
-        return Federation(trainer, self.partition, data.x_train[0].nbytes, checkpoint)
+        return Federation(trainer, data, self.partition, checkpoint)
 
 
 def mark_failed(folder: RunFolder, summary: str, details: str) -> None:
     """The caller holds the run's lock. Committed rounds stay, for the next try."""
-    if not (state := folder.state()).is_final:
+    if not (state := folder.mendable_state()).is_final:
         state.status, state.error = "failed", summary.strip().partition("\n")[0]
         folder.error_file.write_text(details, encoding="utf-8")
         folder.commit(state)

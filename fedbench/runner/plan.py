@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from fedbench.data.arrays import Dataset, Indices
+from fedbench.data.arrays import Dataset
 from fedbench.data.downloads import downloads_allowed
 from fedbench.engine import optimizers
 from fedbench.engine.feed import DEFAULT_MEAN, DEFAULT_STD
@@ -19,6 +20,7 @@ from fedbench.engine.hooks import Algorithm, check_hooks
 from fedbench.engine.randomness import borrowed_generators
 from fedbench.errors import Absent, InputError, at, blame, format_key
 from fedbench.hashing import digest
+from fedbench.partitions.clients import Clients
 from fedbench.runner.inputs import Inputs, PlannedModel
 from fedbench.spec.choices import Choice, show_options, show_value
 from fedbench.spec.design import KINDS, Cell, Design
@@ -36,7 +38,7 @@ STAND_IN_CLASSES, STAND_IN_SHAPE = 10, (224, 224)
 class PlannedRun:
     listing: Listing
     data: Dataset
-    partition: list[Indices]
+    partition: Clients
     model: PlannedModel
     algorithm: Choice
     train: Train
@@ -86,8 +88,7 @@ class _Planner:
             data: Dataset | Absent
             try:
                 data = self._inputs.dataset(choice)
-                with at(*choice.key):
-                    _ = data.digest  # image files are decoded here
+                self._inputs.notes(choice)
             except Absent as absent:
                 data = absent
             has_clients = isinstance(data, Dataset) and data.client_train is not None
@@ -151,6 +152,9 @@ class _Planner:
                 parameters=model.parameters,
                 client_sizes=[len(client) for client in split.clients],
                 ks=split.ks,
+                data_notes=self._inputs.notes(cell.dataset),
+                classes=list(data.classes),
+                test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
             )
             size = _checkpoint_bytes(train, len(split.clients), client_extras, model.parameters)
             run = PlannedRun(listing, data, split.clients, model, cell.algorithm, train, seed, size)
@@ -226,8 +230,8 @@ def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> d
 
 
 def _checkpoint_bytes(train: Train, clients: int, client_extras: int, parameters: int) -> int:
-    """Clients' kept vectors, a cohort's old and new ones side by side until a round commits."""
+    """Clients' kept vectors, with the two checkpoints that are kept and the one being written."""
     kept = optimizers.state_vectors(train) if train.optimizer_state == "keep" else ()
     cohort = train.clients_per_round or clients
-    states = min(clients + cohort, cohort * train.rounds)
+    states = min(clients + 2 * cohort, cohort * train.rounds)
     return states * (len(kept) + client_extras) * parameters * 4

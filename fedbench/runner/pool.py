@@ -17,9 +17,13 @@ def train(jobs: Mapping[str, Job], workers: int, progress: Progress) -> None:
     if workers:
         _Pool(jobs, progress).run(min(workers, len(jobs)))
         return
-    for run_id, job in jobs.items():
-        job.run(partial(progress.advance, run_id), wait=True)
-        progress.finish(run_id)
+    waiting = deque((run_id, False) for run_id in jobs)
+    while waiting:
+        run_id, wait = waiting.popleft()
+        if jobs[run_id].run(partial(progress.advance, run_id), wait=wait):
+            progress.finish(run_id)
+        else:
+            waiting.append((run_id, True))
 
 
 class _Pool:

@@ -39,6 +39,8 @@ class WorkerProcess:
             message = ("crashed", summary, summary)
         if self._stopped:
             raise Stopped
+        if message[0] == "full":
+            raise message[1]
         if message[0] == "crashed":
             with suppress(Timeout), folder.lock().acquire(timeout=1):
                 mark_failed(folder, *message[1:])

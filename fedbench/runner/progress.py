@@ -31,7 +31,9 @@ class Progress:
             expand=True,
             disable=not console.is_interactive,
         )
-        self._done = {run_id: folder.run(run_id).state().rounds_done for run_id in self._rounds}
+        self._done = {
+            run_id: folder.run(run_id).mendable_state().rounds_done for run_id in self._rounds
+        }
         self._overall = self._bars.add_task("all runs", detail="starting", total=None)
         self._tasks: dict[str, rich.progress.TaskID] = {}
         self._starts: dict[str, tuple[float, int]] = {}  # when, and from which round

@@ -16,6 +16,7 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 
 from fedbench.data.arrays import Dataset, Images
+from fedbench.disk import write_array_header
 from fedbench.models.weights import Pretrained
 
 
@@ -49,7 +50,10 @@ class StagedData:
         folder.mkdir(exist_ok=True)
         for name in ("y_train", "y_test") + (() if cached else ("x_train", "x_test")):
             if not (file := folder / f"{name}.npy").exists():
-                np.save(file, getattr(data, name))
+                array = getattr(data, name)
+                with file.open("wb") as out:
+                    write_array_header(out, array.shape, array.dtype)
+                    out.write(array.data)
         return cls(folder, cached, data.num_classes)
 
     def open(self) -> Dataset:
@@ -64,5 +68,5 @@ def stage_weights(weights: Pretrained, staging: Path) -> Path:
     file = staging / f"{weights.digest}.safetensors"
     if not file.exists():
         unshared = {name: tensor.contiguous().clone() for name, tensor in weights.tensors.items()}
-        safetensors.torch.save_file(unshared, file)
+        file.write_bytes(safetensors.torch.save(unshared))
     return file

@@ -9,6 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.filesize import decimal
 
+from fedbench.disk import is_full
 from fedbench.errors import InputError
 from fedbench.report.formats import write_leaderboards
 from fedbench.report.results import Results
@@ -61,7 +62,7 @@ class Sweep:
         self.folder.check_format()
         self.plan = plan(source, dry=dry)
         self.runs = self.plan.runs
-        self.states = [self.folder.run(run.listing.run_id).state() for run in self.runs]
+        self.states = [self.folder.run(run.listing.run_id).mendable_state() for run in self.runs]
         self.missing = [
             run for run, state in zip(self.runs, self.states, strict=True) if not state.is_final
         ]
@@ -80,11 +81,17 @@ class Sweep:
         return text + f"{total - missing} finished, {missing} to train on {self.device}{crew}"
 
     def run(self, console: Console) -> Results:
-        self._list_runs()
-        console.print(self.summary(), soft_wrap=True)
-        if self.missing:
-            self._train(console)
-        write_leaderboards(self.folder)
+        try:
+            self._list_runs()
+            console.print(self.summary(), soft_wrap=True)
+            if self.missing:
+                self._train(console)
+            write_leaderboards(self.folder)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            mend = "Finished rounds are kept: make room, and the same command goes on"
+            raise OSError(error.errno, f"{error.strerror} for {self.folder.path}. {mend}") from None
         return Results(self.folder, only={run.listing.run_id for run in self.runs})
 
     def _list_runs(self) -> None:
@@ -96,8 +103,10 @@ class Sweep:
             raise InputError(
                 f"cannot write to {self.folder.path} ({error.strerror}); choose another", "out"
             ) from None
-        for run in self.runs:
-            self.folder.run(run.listing.run_id).write_listing(run.listing)
+        for run, state in zip(self.runs, self.states, strict=True):
+            (folder := self.folder.run(run.listing.run_id)).write_listing(run.listing)
+            if state.is_final:  # its sweep may have been killed as it ended
+                folder.tidy()
 
     def _check_disk(self) -> None:
         sizes = sorted(map(self._bytes_to_come, self.missing), reverse=True)

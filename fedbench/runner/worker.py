@@ -7,11 +7,14 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from typing import Any, BinaryIO
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep decides what Ctrl-C ends
+    for number in (signal.SIGINT, signal.SIGTERM):  # sent to all, and the sweep decides what ends
+        signal.signal(number, signal.SIG_IGN)
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     # The pipes become ours alone: what a plug-in prints goes to stderr.
     orders, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -24,12 +27,17 @@ def main() -> None:
         pickle.dump(message, reports)
         reports.flush()
 
+    from fedbench.disk import is_full  # NumPy takes long enough to load for a signal to come
+
     while True:
         packed, wait = inbox.get()
         try:
             claimed = pickle.loads(packed).run(lambda *news: report("round", *news), wait=wait)
         except Exception as error:
-            report("crashed", f"{type(error).__name__}: {error}", traceback.format_exc())
+            if is_full(error):
+                report("full", error)
+            else:
+                report("crashed", f"{type(error).__name__}: {error}", traceback.format_exc())
         else:
             report("ended", claimed)
 

@@ -1,6 +1,7 @@
 """The cells that a spec asks for: dataset × architecture × algorithm, after overrides."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from fedbench.spec.recipe import Train
 from fedbench.spec.schema import When
 from fedbench.spec.source import SpecSource
 
+MOST_ENTRIES, MOST_RUNS = 5_000, 100_000
 KINDS: tuple[Kind, ...] = ("dataset", "partition", "architecture", "algorithm")
 
 
@@ -40,6 +42,14 @@ class Design:
         self.datasets = self._expand_all("dataset")
         self._algorithms = self._expand_all("algorithm")
         self._architectures = self._expand_all("architecture")
+        sizes = list(
+            map(len, (self.datasets, self._architectures, self._algorithms, self._spec.seeds))
+        )
+        if math.prod(sizes) > MOST_RUNS:
+            raise InputError(
+                f"its datasets, architectures, algorithms and seeds make {' × '.join(map(str, sizes))} "
+                f"runs, and the limit is {MOST_RUNS:,}; split the spec"
+            )
         self._figures = self._spec.reported.figures if self._spec.reported else []
         self._unused: dict[Key, When] = {
             **{("overrides", n, "when"): each.when for n, each in enumerate(self._spec.overrides)},
@@ -72,11 +82,17 @@ class Design:
 
     def _expand_all(self, kind: Kind) -> list[Choice]:
         self._catalog.names(kind)  # a clash of names is no one entry's fault
-        return [
+        expanded = (
             choice
             for index, raw in enumerate(getattr(self._spec, f"{kind}s"))
             for choice in expand(kind, raw, (f"{kind}s", index), self._catalog, self._paths)
-        ]
+        )
+        choices = list(itertools.islice(expanded, MOST_ENTRIES + 1))
+        if len(choices) > MOST_ENTRIES:
+            raise InputError(
+                f"has over {MOST_ENTRIES:,} entries; make its grids smaller", f"{kind}s"
+            )
+        return choices
 
     def _check_names(self) -> None:
         partitions = [choice.partition for choice in self.datasets if choice.partition]

@@ -10,7 +10,7 @@ from fedbench.errors import InputError, at, unknown
 from fedbench.paths import Paths
 from fedbench.registry.plugins import BUILTIN
 from fedbench.spec.schema import Spec
-from fedbench.spec.yaml_text import parse_yaml
+from fedbench.spec.yaml_text import MOST_BYTES, parse_yaml
 from fedbench.validation import respell
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -47,7 +47,8 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
         name = folder.name if file.stem == "spec" else file.stem
         with at(source=origin):
             try:
-                raw = parse_yaml(file.read_bytes())
+                with file.open("rb") as opened:
+                    raw = parse_yaml(opened.read(MOST_BYTES + 1))
             except OSError as error:
                 raise InputError(f"cannot be read: {error.strerror}") from None
             if not isinstance(raw, Mapping):

@@ -2,17 +2,50 @@
 
 import re
 from collections.abc import Hashable
+from itertools import chain
 from typing import Any
 
 import yaml
 
 from fedbench.errors import InputError
 
-_TEXT_KEYS = {"name", "label", "note", "path", "source", "test_folder"}
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 2**18, 32, 100_000
+
+_TEXT_KEYS = {"name", "label", "note", "path", "source", "test_folder", "sheet", "images"}
 _TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, content: bytes | str) -> None:
+        super().__init__(content)
+        self._depth = 0
+        self._sizes: dict[
+            int, tuple[int, int]
+        ] = {}  # each node's values and depth, aliases expanded
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias, line = self.check_event(yaml.AliasEvent), self.peek_event().start_mark.line + 1
+        self._depth += 1
+        if self._depth > MOST_DEPTH:
+            raise InputError(f"line {line}: nested over {MOST_DEPTH} deep; flatten it")
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if not is_alias:
+            pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+            items = node.value if isinstance(node, yaml.SequenceNode) else chain(*pairs)
+            sizes = [self._sizes[id(item)] for item in items]
+            values, depths = zip((0, 0), *sizes, strict=True)
+            self._sizes[id(node)] = 1 + sum(values), 1 + max(depths)
+        if id(node) not in self._sizes:
+            raise InputError(f"line {line}: this alias is inside its own anchor; move it out")
+        size, depth = self._sizes[id(node)]
+        if size > MOST_VALUES or depth > MOST_DEPTH:
+            raise InputError(
+                f"line {line}: with its aliases, this has over {MOST_VALUES:,} values or is "
+                f"nested over {MOST_DEPTH} deep; split the spec"
+            )
+        return node
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen: set[Hashable] = set()
@@ -45,6 +78,8 @@ _Loader.add_implicit_resolver(
 
 
 def parse_yaml(content: bytes | str) -> Any:
+    if len(content) > MOST_BYTES:
+        raise InputError(f"is over {MOST_BYTES // 1024} KiB, the limit for a spec; split it")
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -55,8 +90,6 @@ def parse_yaml(content: bytes | str) -> Any:
         raise
     except (ValueError, KeyError) as error:  # PyYAML lets these out for 0x_, or !!bool maybe
         raise InputError(f"a value cannot be read ({error}); put it in quotes") from None
-    except RecursionError:
-        raise InputError("the YAML is nested too deeply to be a spec") from None
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:

@@ -1,79 +1,136 @@
-"""A run's tensors on disk. Each file is named for its round, and counts once that round commits."""
+"""A run's tensors on disk. Every file has its checksum in its name, and is never changed.
 
-import shutil
+A checkpoint counts once its list of files is there. The one before it is kept, in case of damage.
+"""
+
+import time
+import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import psutil
 import safetensors.torch
 from torch import Tensor
 
+from fedbench.disk import write_atomically
 from fedbench.store.folders import RunFolder
-from fedbench.store.records import State
+from fedbench.store.records import Record, State
 
 Tensors = dict[str, Tensor]
+
+MOST_SHARE_OF_TIME = 0.04
+NEGLIGIBLE_BYTES = 2**20
+MOST_BYTES_HELD = psutil.virtual_memory().total // 16  # up to eight workers run by default
 _SERVER = -1
 
 
-class Checkpoint:
-    """Also the home of clients' states between visits, so that they take no memory."""
+class _Contents(Record):
+    state: State
+    files: dict[int, str]  # by client
 
-    def __init__(self, folder: RunFolder, rounds_done: int) -> None:
-        self._folder, self._writing = folder, rounds_done + 1
-        self._latest: dict[int, int] = {}  # owner -> round
-        self._outdated: list[Path] = []
-        folder.checkpoint.mkdir(exist_ok=True)
-        for number, owner in sorted(map(_parse, folder.checkpoint.glob("round-*.safetensors"))):
-            if number <= rounds_done:
-                self._replace(owner, number)
-            else:  # of a round that never committed
-                self._file(owner, number).unlink()
+
+class Checkpoint:
+    """Also the home of clients' states: in memory if all of them fit, and otherwise in files."""
+
+    def __init__(self, folder: RunFolder, clients: int) -> None:
+        self._folder, self._clients = folder, clients
+        self._files: dict[int, str] = {}
+        self._held: dict[int, Tensors] = {}
+        self._unsaved: set[int] = set()
+        self._committed: set[str] = set()  # the files of the latest checkpoint
+        self._older: set[str] = set()  # those that only the one before it needs
+        self._due, self._saved_bytes = 0.0, 0
+
+    def resume(self, state: State) -> State:
+        """The state of the latest whole checkpoint, which may be earlier than `state`."""
+        (folder := self._folder.checkpoint).mkdir(exist_ok=True)
+        resumed = State()
+        for file in sorted(folder.glob("round-*.json"), reverse=True):
+            if not _is_whole(file):
+                continue
+            contents = _Contents.read(file)
+            if all(_is_whole(folder / name) for name in contents.files.values()):
+                resumed, self._files = contents.state, contents.files
+                self._committed = {file.name, *contents.files.values()}
+                break
+        if resumed.rounds_done < state.rounds_done:
+            warnings.warn(
+                f"the checkpoint of round {state.rounds_done} in {folder} is damaged, so training "
+                f"goes on from round {resumed.rounds_done + 1}",
+                stacklevel=1,
+            )
+        self._older = {file.name for file in folder.iterdir()} - self._committed
+        return resumed
 
     def __iter__(self) -> Iterator[int]:
-        return (owner for owner in self._latest if owner != _SERVER)
+        return iter((self._files.keys() | self._held.keys()) - {_SERVER})
 
     def get(self, client: int) -> Tensors | None:
-        if client not in self._latest:
-            return None
-        return safetensors.torch.load_file(self._file(client, self._latest[client]))
+        if client in self._held or client not in self._files:
+            return self._held.get(client)
+        return safetensors.torch.load_file(self._folder.checkpoint / self._files[client])
 
     def __setitem__(self, client: int, state: Tensors) -> None:
-        safetensors.torch.save_file(state, self._file(client, self._writing))
-        self._replace(client, self._writing)
+        size = sum(tensor.nbytes for tensor in state.values())
+        if size * self._clients <= MOST_BYTES_HELD:
+            self._held[client] = {name: each.to("cpu", copy=True) for name, each in state.items()}
+            self._unsaved.add(client)
+        else:
+            self._save(client, state)
 
     def server_state(self) -> Tensors:
-        return safetensors.torch.load_file(self._file(_SERVER, self._writing - 1))
+        return self.get(_SERVER) or {}
+
+    @property
+    def is_due(self) -> bool:
+        """After every round, unless that would take more than a small share of the time."""
+        return time.perf_counter() >= self._due
 
     def commit(self, server_state: Tensors, state: State) -> None:
-        self[_SERVER] = server_state
-        self._folder.commit(state)
-        self._writing += 1
-        while self._outdated:
-            self._outdated.pop().unlink()
+        started, self._saved_bytes = time.perf_counter(), 0
+        for client in sorted(self._unsaved):
+            self._save(client, self._held[client])
+        self._unsaved.clear()
+        self._save(_SERVER, server_state)
+        contents = _Contents(state=state, files=self._files).model_dump_json().encode()
+        listing = self._write(f"round-{state.rounds_done:09}", contents, ".json")
+        self._folder.commit(state, flush=False)  # a copy, for reports
+        current = {listing, *self._files.values()}
+        for name in self._older - current:
+            (self._folder.checkpoint / name).unlink(missing_ok=True)
+        self._older, self._committed = self._committed - current, current
+        state.checkpoint_seconds += (took := time.perf_counter() - started)
+        self._due = started + (self._saved_bytes > NEGLIGIBLE_BYTES) * took / MOST_SHARE_OF_TIME
 
     def save_final_weights(self, weights: Tensors, local_weights: Iterable[Tensors]) -> None:
-        safetensors.torch.save_file(weights, self._folder.weights_file)
+        write_atomically(self._folder.weights_file, safetensors.torch.save(weights))
         local = {
             f"{client}/{name}": tensor
             for client, tensors in enumerate(local_weights)
             for name, tensor in tensors.items()
         }
         if local:
-            safetensors.torch.save_file(local, self._folder.local_weights_file)
+            write_atomically(self._folder.local_weights_file, safetensors.torch.save(local))
 
     def finish(self, state: State) -> None:
         self._folder.commit(state)
-        shutil.rmtree(self._folder.checkpoint)
+        self._folder.tidy()
 
-    def _replace(self, owner: int, number: int) -> None:
-        if owner in self._latest:
-            self._outdated.append(self._file(owner, self._latest[owner]))
-        self._latest[owner] = number
+    def _save(self, owner: int, tensors: Tensors) -> None:
+        stem = "server" if owner == _SERVER else f"client-{owner}"
+        earlier = self._files.get(owner)
+        self._files[owner] = self._write(stem, safetensors.torch.save(tensors), ".safetensors")
+        if earlier and earlier not in self._committed:
+            (self._folder.checkpoint / earlier).unlink()
 
-    def _file(self, owner: int, number: int) -> Path:
-        name = "server" if owner == _SERVER else owner
-        return self._folder.checkpoint / f"round-{number}-{name}.safetensors"
+    def _write(self, stem: str, content: bytes, suffix: str) -> str:
+        # A new name each time: two contents may share a checksum.
+        name = f"{stem}-{time.time_ns():x}-{zlib.crc32(content):08x}{suffix}"
+        write_atomically(self._folder.checkpoint / name, content)
+        self._saved_bytes += len(content)
+        return name
 
 
-def _parse(file: Path) -> tuple[int, int]:
-    _, number, owner = file.stem.split("-")
-    return int(number), _SERVER if owner == "server" else int(owner)
+def _is_whole(file: Path) -> bool:
+    return file.is_file() and file.stem.endswith(f"{zlib.crc32(file.read_bytes()):08x}")

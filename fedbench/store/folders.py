@@ -1,6 +1,8 @@
 """Where things are in an output folder, and who may write to them."""
 
+import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from filelock import BaseFileLock, FileLock
 
 from fedbench.errors import InputError, at
 from fedbench.spec.schema import check_target
-from fedbench.store.records import Listing, State, Study
+from fedbench.store.records import Damaged, Listing, State, Study
 
 STUDY_FILE = "fedbench.json"
 
@@ -48,8 +50,22 @@ class RunFolder:
         file = self.path / "state.json"
         return State.read(file) if file.exists() else State()
 
-    def commit(self, state: State) -> None:
-        state.write(self.path / "state.json")
+    def mendable_state(self) -> State:
+        """If it is damaged, the run goes on from its checkpoint or starts again."""
+        try:
+            return self.state()
+        except Damaged:
+            return State()
+
+    def commit(self, state: State, *, flush: bool = True) -> None:
+        state.write(self.path / "state.json", flush=flush)
+
+    def tidy(self) -> None:
+        """Remove what a finished run does not need."""
+        shutil.rmtree(self.checkpoint, ignore_errors=True)
+        for pattern in (".state.json.*.partial", ".*.safetensors.*.partial"):
+            for file in self.path.glob(pattern):
+                file.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -78,7 +94,8 @@ class StudyFolder:
     def check_format(self) -> None:
         """Refuse to add to a folder that a later release wrote."""
         if (self.path / STUDY_FILE).is_file():
-            self.study()
+            with suppress(Damaged):
+                self.study()
 
     def write_study(self, study: Study) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,12 @@
 """The JSON files of the store. docs/store.md describes them."""
 
-import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import BaseModel, Field
 
+from fedbench.disk import write_atomically
 from fedbench.errors import InputError
 
 FORMAT = 1
@@ -14,7 +14,11 @@ FORMAT = 1
 Status = Literal["running", "done", "diverged", "failed"]
 
 
-class Record(BaseModel):
+class Damaged(InputError):
+    """A sweep mends what it can write again. A report can only say so."""
+
+
+class Record(BaseModel, ser_json_inf_nan="strings"):
     format: int = FORMAT
 
     @classmethod
@@ -27,19 +31,12 @@ class Record(BaseModel):
                 )
             return cls.model_validate_json(content)
         except pydantic.ValidationError as error:
-            raise InputError(
-                f"{file} is damaged ({error.errors()[0]['msg']}); restore it, or delete it and "
-                "sweep again"
+            raise Damaged(
+                f"{file} is damaged ({error.errors()[0]['msg']}); run its sweep again"
             ) from None
 
-    def write(self, file: Path) -> None:
-        write_atomically(file, self.model_dump_json().encode())
-
-
-def write_atomically(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
-    partial.write_bytes(content)
-    partial.replace(file)
+    def write(self, file: Path, *, flush: bool = True) -> None:
+        write_atomically(file, self.model_dump_json().encode(), flush=flush)
 
 
 class Study(Record):
@@ -80,10 +77,13 @@ class Listing(Record):
     parameters: int
     client_sizes: list[int]
     ks: float
+    data_notes: list[str] = Field(default_factory=list)
+    classes: list[str] = Field(default_factory=list)
+    test_sizes: list[int] = Field(default_factory=list)  # of each class
 
 
 class State(Record):
-    """state.json: how far a run has come. Replacing it is what commits a round."""
+    """state.json: how far a run has come."""
 
     status: Status = "running"
     rounds_done: int = 0
@@ -91,11 +91,13 @@ class State(Record):
     bytes_down: int = 0
     seconds: float = 0.0
     training_seconds: float = 0.0  # without evaluation
+    checkpoint_seconds: float = 0.0
     images_trained: int = 0
     peak_memory: int | None = None
     macs: int | None = None
     mean_activation: float | None = None
     curve: dict[str, list[int | float]] = Field(default_factory=dict)  # columns
+    class_accuracy: list[float | None] = Field(default_factory=list)  # at the last evaluation
     environments: list[dict[str, str]] = Field(default_factory=list)
     error: str | None = None
 

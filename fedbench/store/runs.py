@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from fedbench.store.folders import StudyFolder
 from fedbench.store.records import Labels, Listing, State
 
+# Where classes or clients are unequal, accuracy alone hides the small ones.
+FAIRER_FIGURES = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
+
 
 @dataclass(frozen=True)
 class StoredRun:

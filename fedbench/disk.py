@@ -1,0 +1,40 @@
+"""Writing files so that a kill, a power cut or a full disk leaves none half written."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+
+@contextmanager
+def durable(file: Path) -> Iterator[BinaryIO]:
+    with file.open("wb") as out:
+        yield out
+        out.flush()
+        os.fsync(out.fileno())
+
+
+def write_atomically(file: Path, content: bytes, *, flush: bool = True) -> None:
+    """Without `flush`, it is safe from a kill but not from a power cut."""
+    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
+    try:
+        with durable(partial) if flush else partial.open("wb") as out:
+            out.write(content)
+        partial.replace(file)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def write_array_header(out: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """Of an .npy file. `np.save` needs all of the array, and hides why a write failed."""
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(out, header)
+
+
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

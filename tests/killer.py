@@ -1,0 +1,31 @@
+"""Run as `killer.py SPEC OUT KILLS`: kills a sweep at random moments, and then lets it end.
+
+Each try is a fork, so that torch is imported once.
+"""
+
+import os
+import random
+import signal
+import sys
+import time
+
+import fedbench
+from fedbench.engine.federation import Federation
+
+spec, out, kills = sys.argv[1:]
+fedbench.sweep(spec, "undisturbed", workers=0)
+rng, run_round = random.Random(0), Federation.run_round
+round_seconds = fedbench.load("undisturbed").runs.eval("seconds / rounds_done").median()
+for _ in range(int(kills)):
+    listen, tell = os.pipe()
+    if not (child := os.fork()):
+        Federation.run_round = lambda self, tell=tell: os.write(tell, b".") and run_round(self)
+        fedbench.sweep(spec, out, workers=0)
+        os._exit(0)
+    os.close(tell)
+    os.read(listen, 1)  # it has begun to train
+    time.sleep(rng.uniform(0, 4 * round_seconds))
+    os.kill(child, signal.SIGKILL)
+    print("killed" if os.WIFSIGNALED(os.waitpid(child, 0)[1]) else "ended")
+    os.close(listen)
+fedbench.sweep(spec, out, workers=0)

@@ -1,0 +1,174 @@
+"""Kills, damage, a full disk and rival sweeps lose no finished round and change no bit."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import EVERYTHING_RANDOM, assert_identical, make_arrays, run_python
+
+import fedbench
+from fedbench.engine.federation import Federation
+from fedbench.store import checkpoint
+
+ALGORITHMS = ["fedavg", "fedprox", "share", "yogi", "fedbn", "central", "control-variates"]
+STATEFUL = EVERYTHING_RANDOM | {"algorithms": ["fedbn"]}
+
+
+def assert_same(first, second):
+    assert set(first.runs.status) == {"done"}
+    pd.testing.assert_frame_equal(first.curves, second.curves, check_exact=True)
+    for run_id in first.runs.run_id:
+        assert_identical(first.weights(run_id, 0), second.weights(run_id, 0))
+
+
+def test_fifty_kills_change_no_bit(spec_file):
+    train = EVERYTHING_RANDOM["train"] | {"rounds": 16, "schedule": "constant", "lr": 0.01}
+    spec = spec_file(**EVERYTHING_RANDOM | {"algorithms": ALGORITHMS, "train": train})
+    done = run_python(Path(__file__).with_name("killer.py"), spec, "out", 50)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split().count("killed") == 50
+    assert "damaged" not in done.stderr
+    assert_same(fedbench.load("out"), fedbench.load("undisturbed"))
+    left = {file.name for file in Path("out").rglob("*") if file.is_file()}
+    assert left == {file.name for file in Path("undisturbed").rglob("*") if file.is_file()}
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Those that were trained. A sweep stops once, before round 4."""
+    trained, run_round = [], Federation.run_round
+
+    def record(federation):
+        if trained == [1, 2, 3]:
+            trained.append("stop")
+            raise KeyboardInterrupt
+        trained.append(federation.round + 1)
+        return run_round(federation)
+
+    monkeypatch.setattr(Federation, "run_round", record)
+    return trained
+
+
+def flip_a_bit(file):
+    content = bytearray(file.read_bytes())
+    content[-2] ^= 1
+    file.write_bytes(content)
+
+
+def latest(pattern):
+    return max(Path("out").glob(f"runs/*/{pattern}"), key=lambda file: file.name.split("-")[-2:])
+
+
+@pytest.mark.parametrize("spoil", [flip_a_bit, Path.unlink, lambda file: os.truncate(file, 20)])
+@pytest.mark.parametrize("kind", ["server", "client", "round"])
+def test_a_damaged_checkpoint_costs_one_round(sweep, rounds, spoil, kind):
+    with pytest.raises(KeyboardInterrupt):
+        sweep("out", **STATEFUL)
+    spoil(latest(f"checkpoint/{kind}-*"))
+    with pytest.warns(UserWarning, match="round 3 .* is damaged, so training goes on from round 3"):
+        resumed = sweep("out", **STATEFUL)
+    assert rounds == [1, 2, 3, "stop", 3, 4]
+    assert_same(resumed, sweep(**STATEFUL))
+
+
+@pytest.mark.parametrize("pattern", ["fedbench.json", "runs/*/run.json", "runs/*/state.json"])
+def test_a_damaged_record_costs_nothing_and_nor_does_a_move(sweep, rounds, pattern):
+    with pytest.raises(KeyboardInterrupt):
+        sweep("out", **STATEFUL)
+    os.truncate(next(Path("out").glob(pattern)), 9)
+    with pytest.raises(fedbench.InputError, match=r"is damaged .* run its sweep again"):
+        fedbench.load("out")
+    resumed = sweep(shutil.move("out", "moved"), **STATEFUL)
+    assert rounds == [1, 2, 3, "stop", 4]
+    assert_same(resumed, sweep(**STATEFUL))
+
+
+@pytest.mark.parametrize("held_bytes", [0, 2**30])
+def test_skipped_checkpoints_and_states_on_disk_change_no_bit(
+    sweep, rounds, monkeypatch, held_bytes
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "MOST_BYTES_HELD", held_bytes)
+        patch.setattr(checkpoint, "NEGLIGIBLE_BYTES", 0)
+        patch.setattr(checkpoint, "MOST_SHARE_OF_TIME", 1e-9)  # so only the first is ever due
+        with pytest.raises(KeyboardInterrupt):
+            sweep("out", **STATEFUL)
+        resumed = sweep("out", **STATEFUL)
+    assert rounds == [1, 2, 3, "stop", 2, 3, 4]
+    assert_same(resumed, sweep(**STATEFUL))
+
+
+def test_a_full_disk_stops_the_sweep_and_says_so(cli, spec_file, sweep, monkeypatch):
+    whole, writes = sweep(**STATEFUL), []
+    fsync = os.fsync
+
+    def fsync_until_full(descriptor):
+        writes.append(descriptor)
+        if len(writes) > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync_until_full)
+    command, kept = ("sweep", spec_file(**STATEFUL), "--out", "out", "--workers", "0"), []
+    for room in (3, 8, 8, 8, 3):  # noqa: B007
+        writes.clear()
+        result = cli(*command)
+        assert result.exit_code == 1
+        assert result.stderr.startswith("error: No space left on device for out. Finished rounds")
+        kept.append(fedbench.load("out").runs.rounds_done[0])
+    assert kept == [0, 1, 2, 3, 3]
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert_same(sweep("out", **STATEFUL), whole)
+
+
+def test_a_worker_that_cannot_write_stops_the_sweep(spec_file):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))"
+    spec = spec_file(architectures=[{"name": "vit", "size": "nano"}])
+    done = run_python("-B", "-c", f"{limit}; from fedbench.cli import app; app()", "sweep", spec)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: File too large for ")
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_two_sweeps_at_once_train_each_round_once(spec_file):
+    Path("tally.py").write_text(
+        "import os, time, fedbench\n"
+        "@fedbench.algorithm('tally')\n"
+        "class Tally(fedbench.Algorithm):\n"
+        "    tag: int\n"
+        "    def update_server(self, server):\n"
+        "        print(os.getpid(), self.tag, server.round, file=open('tally', 'a'), flush=True)\n"
+        "        while len({line.split()[0] for line in open('tally')}) < 2:\n"
+        "            time.sleep(0.01)  # until the other sweep is training too\n"
+    )
+    base = spec_file(algorithms=[{"name": "tally", "grid": {"tag": list(range(8))}}])
+    plugins = f"plugins=[tally.py, {Path(__file__).parent / 'plugins/nets.py'}]"
+    command = [sys.executable, "-m", "fedbench", "sweep", base, "--set", plugins, "--out", "out"]
+    sweeps = [subprocess.Popen([*command, "--workers", "0"]) for _ in range(2)]
+    assert [each.wait() for each in sweeps] == [0, 0]
+    trained = sorted(line.split()[1:] for line in Path("tally").read_text().splitlines())
+    assert trained == [[str(tag), str(number)] for tag in range(8) for number in (1, 2, 3)]
+
+
+@pytest.mark.filterwarnings("ignore:.*later sweep replaced")
+@pytest.mark.parametrize("key", ["x_train", "y_test", "client_train", "weights"])
+def test_a_cell_never_mixes_old_inputs_with_new(sweep, start, key):
+    net = [{"name": "net", "pretrained": "start.pt"}]
+    old = sweep("out", architectures=net, seeds=[0, 1]).runs
+    arrays = make_arrays()
+    if key == "weights":
+        torch.save({name: each + 1 for name, each in start.state_dict().items()}, "start.pt")
+    else:
+        arrays[key].flat[0] = (arrays[key].flat[0] + 1) % 3
+    np.savez("data.npz", **arrays)
+    new = sweep("out", architectures=net, seeds=[0]).runs
+    cells = pd.read_csv("out/leaderboard.csv", dtype={"settings_id": str}).set_index("settings_id")
+    assert new.run_id[0] not in set(old.run_id)
+    assert cells.seeds[new.settings_id[0]] == 1

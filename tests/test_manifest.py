@@ -1,0 +1,148 @@
+"""Spreadsheets and Parquet files of images, as people save them."""
+
+import io
+from pathlib import Path
+
+import openpyxl
+import pytest
+from helpers import read_dataset, run_python
+from stand_ins import png, write_files
+
+import fedbench
+
+CLEAN = """\
+path,label,split,client,group
+scans/a.png,2,train,Zürich,007
+scans/é.png,10,train,NA,7
+scans/sub/c.png,2,train,Zürich,1e3
+scans/d.png,10,test,NA,null
+"""
+
+
+@pytest.fixture(autouse=True)
+def _scans(_isolated):
+    names = ("a.png", "é.png", "sub/c.png", "d.png")
+    write_files("scans", {name: png(number) for number, name in enumerate(names)})
+
+
+def read(content, name="list.csv", **options):
+    write_files(".", {name: content})
+    return read_dataset("manifest", path=name, **options)
+
+
+def facts(data):
+    return data.digest, [name.casefold() for name in (*data.classes, *data.client_train)]
+
+
+def test_every_cell_stays_text_and_with_its_image():
+    data = read(CLEAN)
+    assert (data.x_train[:, 0, 0, 0] // 50).tolist() == [0, 2, 1]
+    assert (data.classes, data.y_train.tolist()) == (("2", "10"), [0, 0, 1])
+    assert data.client_train.tolist() == ["Zürich", "Zürich", "NA"]
+    assert (data.group_train.tolist(), data.group_test.tolist()) == (["007", "1e3", "7"], ["null"])
+    assert (data.x_test[0, 0, 0, 0], data.y_test[0], data.client_test[0]) == (150, 1, "NA")
+
+
+def workbook(*sheets):
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Read me first"])
+    for number, text in enumerate(sheets):
+        sheet = book.create_sheet(f"List {number}")
+        sheet.append(["Our scans"])
+        sheet.append([])
+        for line in text.splitlines():
+            cells = line.split(",")
+            sheet.append([None, *(float(cell) if cell in ("2", "10") else cell for cell in cells)])
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda text: text.replace(",", ";").replace(";2;", ";2,0;"),
+        lambda text: "sep=;\n" + text.replace(",", ";"),
+        lambda text: text.replace(",", "\t").encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.encode("cp1252"),
+        lambda text: text.replace("/", "\\"),
+        lambda text: text.upper(),
+        lambda text: text.replace("é", "e\u0301").replace("Zürich", "ZÜRICH", 1),
+        lambda text: "Scans, 2026\n,,,\n\n" + text.replace("\n", "\n\n,,,,\n"),
+        lambda text: "".join(f'x,{line},"a, b"\n' for line in text.splitlines()),
+        lambda text: text.replace(",2,", ",2.0,").replace(",", " , "),
+        lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
+    ],
+)
+def test_a_manifest_means_the_same_however_it_is_saved(rewrite):
+    assert facts(read(rewrite(CLEAN))) == facts(read(CLEAN))
+
+
+def test_a_workbook():
+    clean = facts(read(CLEAN))
+    assert facts(read(workbook(CLEAN), "list.XLSX")) == clean
+    two = workbook(CLEAN.replace("a.png", "z.png"), CLEAN)
+    assert facts(read(two, "list.xlsx", sheet="list 1")) == clean
+    with pytest.raises(fedbench.InputError, match="List 0, List 1 each have this table; set sheet"):
+        read(two, "list.xlsx")
+
+
+def test_columns_and_images_may_be_elsewhere():
+    text = CLEAN.replace("path,label,split,client", "File,Finding,split,Site").replace("scans/", "")
+    columns = {"Path": "file", "label": "Finding", "client": "Site"}
+    assert facts(read(text, "lists/a.csv", columns=columns, images="scans")) == facts(read(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("path,", "file,", "no row names .* likeliest is 'file, label.* set columns"),
+        ("split,", "set,", r"'set' looks like the split; set columns: \{split: set\}"),
+        ("group", "Label", "2 columns are named 'label'"),
+        ("a.png", "z.png", "1 of its images are not in (.|\n)*row 2: 'scans/z.png'"),
+        ("d.png", "A.png", "rows 2 and 5 both list"),
+        (",10,train", ",,train", "row 3 has no label"),
+        (",10,test", ",3,test", "row 5 is a test image of '3', and no training image is"),
+        (",test", ",tset", "row 5 has the split 'tset'; write train or test"),
+        (",test", ",val", "validation images and no test ones"),
+        ("NA,7", ",7", "row 3 has no client"),
+        ("NA,7", "N,A,7", "row 3 has more cells than the header"),
+        ("scans/a", '"scans/a', "row 2"),
+        (CLEAN, "", "no row names"),
+        (CLEAN, "path,label\n", "no training images"),
+        (CLEAN, "PK\0\1", "not text; save it as CSV or xlsx"),
+    ],
+)
+def test_a_wrong_manifest_names_the_file_the_row_and_the_mend(old, new, message):
+    with pytest.raises(fedbench.InputError, match=rf"path: .*list\.csv: .*{message}"):
+        read(CLEAN.replace(old, new))
+
+
+def test_a_named_column_must_be_there():
+    with pytest.raises(fedbench.InputError, match="no column 'Site', only path, label"):
+        read(CLEAN, columns={"client": "Site"})
+
+
+WRITE_PARQUET = """
+from datasets import ClassLabel, Dataset, Features, Image, Value
+features = Features(img=Image(), label=ClassLabel(names=["well", "ill"]), site=Value("int32"))
+for split, names in (("train", ["a.png", "sub/c.png", "é.png"]), ("test", ["d.png"])):
+    images = [{"bytes": open(f"scans/{name}", "rb").read(), "path": name} for name in names]
+    columns = {"img": images, "label": [0, 0, 1][-len(names):], "site": [8, 8, 7][-len(names):]}
+    Dataset.from_dict(columns, features).to_parquet(f"hub/data/{split}-00000-of-00001.parquet")
+"""
+
+
+def test_parquet_as_hugging_face_writes_it():
+    run_python("-c", WRITE_PARQUET, check=True)
+    data = read_dataset("parquet", path="hub", columns={"client": "site"})
+    assert (data.digest, data.classes) == (read(CLEAN).digest, ("well", "ill"))
+    one_file = read_dataset("parquet", path="hub/data/train-00000-of-00001.parquet")
+    assert (len(one_file.y_train), len(one_file.y_test)) == (3, 0)
+    Path("hub/data/test-00000-of-00001.parquet").rename("hub/data/other.parquet")
+    with pytest.raises(fedbench.InputError, match=r"other\.parquet' should have one of train"):
+        read_dataset("parquet", path="hub")
+    Path("hub/data/other.parquet").write_text("x")
+    with pytest.raises(fedbench.InputError, match="hub"):
+        read_dataset("parquet", path="hub")
