@@ -1,0 +1,118 @@
+"""How loading, memory and checkpoints grow. docs/data.md and docs/store.md have the figures."""
+
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import typer
+from PIL import Image
+
+import fedbench
+
+app = typer.Typer()
+
+
+@app.command()
+def loading(images: int = 60_000) -> None:
+    """The time and memory to plan a sweep over 32 px images, and over ten times as many."""
+    for count in (images, 10 * images):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            os.environ["FEDBENCH_CACHE"] = str(folder / "cache")
+            _in_new_process(_write_noise, folder, count)
+            for title, dataset in (
+                ("npz", {"name": "npz", "path": folder / "noise.npz"}),
+                ("folder", {"name": "folder", "path": folder / "noise"}),
+                ("folder, cached", {"name": "folder", "path": folder / "noise"}),
+            ):
+                seconds, memory = _in_new_process(_plan, dataset)
+                pixels = count * 32 * 32 * 3 / 1e6
+                print(f"{title}: {count} images, {pixels:.0f} MB: {seconds:.1f} s, {memory:.0f} MB")
+
+
+@app.command()
+def rounds(count: int = 1000) -> None:
+    """The resident memory of one run, round by round."""
+    sizes = {}
+
+    @fedbench.algorithm("watched")
+    class Watched(fedbench.Algorithm):
+        def update_server(self, server: fedbench.Server) -> None:
+            sizes[server.round] = psutil.Process().memory_info().rss / 1e6
+            super().update_server(server)
+
+    partition = {"name": "iid", "clients": 100}
+    _sweep(
+        datasets=[{"name": "digits", "partition": partition, "test_limit": 50}],
+        architectures=[{"name": "vit", "size": "nano"}],
+        algorithms=["watched"],
+        train={"rounds": count, "clients_per_round": 5, "optimizer": "adamw", "lr": 1e-3},
+    )
+    for number in range(count // 10, count + 1, count // 10):
+        print(f"round {number}: {sizes[number]:.0f} MB")
+
+
+@app.command()
+def checkpoints() -> None:
+    """Their share of a run's time, with five AdamW clients."""
+    for size, limit, count in (("nano", None, 20), ("small", None, 5), ("small", 10, 300)):
+        run = _sweep(
+            datasets=[{"name": "digits", "limit": limit, "test_limit": limit}],
+            architectures=[{"name": "resnet", "size": size}],
+            algorithms=["fedavg"],
+            train={"rounds": count, "optimizer": "adamw", "lr": 1e-3},
+        )
+        share = run.checkpoint_seconds / (run.checkpoint_seconds + run.seconds)
+        print(f"{size}, {count} rounds of {run.seconds / count:.2f} s: {share:.1%}")
+
+
+def _sweep(**spec: Any) -> Any:
+    with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
+        return fedbench.sweep(spec, out, workers=0).runs.iloc[0]
+
+
+def _in_new_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _write_noise(folder: Path, count: int) -> None:
+    pixels = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
+    labels, train = np.arange(count) % 10, count * 5 // 6
+    np.savez(
+        folder / "noise.npz",
+        x_train=pixels[:train],
+        y_train=labels[:train],
+        x_test=pixels[train:],
+        y_test=labels[train:],
+    )
+    for number, image in enumerate(pixels):
+        parent = folder / "noise" / ("train" if number < train else "test") / str(labels[number])
+        parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(parent / f"{number}.jpg")
+
+
+def _plan(dataset: dict[str, Any]) -> tuple[float, float]:
+    """Seconds, and the MB that it adds to the peak of planning a tiny sweep."""
+    from fedbench.runner.plan import plan
+    from fedbench.spec.source import read_spec
+
+    spec = {"architectures": [{"name": "vit", "size": "nano"}], "algorithms": ["fedavg"]}
+    plan(read_spec(spec | {"datasets": ["digits"]}))
+    before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    plan(read_spec(spec | {"datasets": [dataset]}))
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return time.perf_counter() - started, grown * 1024 / 1e6
+
+
+if __name__ == "__main__":
+    app()
