@@ -138,6 +138,8 @@ def inspect(
             raise InputError(f"{plot} should end in .png, .svg or .pdf", "--plot")
         subjects, console = Subjects(classes, image_size, seed), make_console()
         subjects.add(name, assignments or (), plugins or ())
+        if (classes or image_size) and not subjects.architectures:
+            raise InputError("--classes and --image-size are for an architecture; remove them")
         for census in subjects.censuses:
             census.print(console)
         if subjects.architectures:

@@ -78,6 +78,8 @@ class Checked(BaseModel):
                 type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL
             )
             if given not in choices and not is_unset:
+                if isinstance(given, bool):  # as YAML reads no and off
+                    raise InputError(f"should be one of {', '.join(map(str, choices))}")
                 raise InputError(unknown("value", given, map(str, choices)))
         if type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL:
             try:

@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import ROOT
+from stand_ins import png, write_files
 
 import fedbench
 from fedbench.registry.catalog import Catalog
@@ -43,6 +45,27 @@ def test_the_python_example_runs_and_its_columns_are_documented():
     assert {name for name in columns if f"`{name}`" not in text("docs/results.md")} == set()
 
 
+def test_a_spreadsheet_becomes_a_leaderboard(cli):
+    header, *rows = example("docs/own-data.md", "csv").splitlines()
+    rows = [row.replace("/0", f"/{n}").replace("patient", str(n)) for n in range(5) for row in rows]
+    images = {row.split(",")[0]: png(1 + ("normal" in row)) for row in rows}
+    files = {
+        "list.csv": "\n".join([header, *rows]),
+        "study.yaml": example("docs/own-data.md", "yaml"),
+    }
+    write_files(".", images | files)
+    assert "Bergen" in cli("inspect", "study.yaml").stdout
+    assert cli("sweep", "study.yaml", "--workers=0").exit_code == 0
+    assert "in whole groups" in Path("runs/study/leaderboard.md").read_text("utf-8")
+
+
+def test_a_consortiums_table_is_replayed():
+    spec = yaml.safe_load(example("docs/data.md", "yaml"))
+    spec |= {"architectures": {"name": "vit", "size": "nano"}, "algorithms": "fedavg"}
+    (run,) = plan(read_spec(spec)).runs
+    assert (run.listing.client_sizes, run.listing.classes) == ([100, 175], ["3", "5", "8"])
+
+
 def test_the_model_example_runs():
     exec(example("docs/architectures.md", "python"), names := {})
     assert names["features"].isfinite().all()
@@ -61,4 +84,4 @@ def test_every_key_and_option_is_documented():
     for kind in ("architecture", "algorithm", "dataset", "partition"):
         for entry in Catalog().entries(kind):
             names += [entry.name, *entry.aliases, *entry.defaults]
-    assert [name for name in names if not re.search(f"`{name}[`=]", docs)] == []
+    assert [name for name in names if not re.search(f"`{name}[`=:]", docs)] == []

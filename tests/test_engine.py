@@ -148,6 +148,18 @@ def test_the_loss_scale_grows_after_enough_clean_steps(monkeypatch):
     assert history == [(0, 8), (1, 4), (0, 4), (0, 8), (0, 8)]
 
 
+@pytest.mark.parametrize(
+    ("cohort", "expected"),
+    [([(8, 12), (8, 60)], (8, 62)), ([(8, 12), (16, 3)], (16, 0)), ([(4, 1), (16, 3)], (4, 0))],
+)
+def test_a_small_client_does_not_hold_the_loss_scale_down(cohort, expected):
+    def scale(*values):
+        return precision.LossScale(*torch.tensor(values, dtype=torch.float32))
+
+    after = scale(8, 10).after([scale(*each) for each in cohort])
+    assert (after.scale, after.clean_steps) == expected
+
+
 @pytest.mark.parametrize("algorithm", Catalog().names("algorithm"))
 def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkeypatch):
     """On the meta device both are errors, as they would be stalls or errors on a GPU."""

@@ -54,6 +54,15 @@ def test_an_architectures_figures(cli):
     ]
 
 
+def test_no_image_is_decoded_for_a_model_that_has_its_own_size(cli, spec_file):
+    stand_ins.write_files("scans", {f"{n % 2}/{n}.png": b"unreadable" for n in range(10)})
+    changes = {"datasets": [{"name": "folder", "path": "scans"}]}
+    assert words(
+        cli("inspect", spec_file(**changes, architectures=[{"name": "vit", "size": "nano"}]))
+    )
+    assert "cannot be read" in cli("inspect", spec_file(**changes)).stderr
+
+
 def test_names_stay_text_in_plots_and_tables(cli):
     arrays = make_arrays()
     names = np.array([r"$\broken{$", "[bold]", "=1+1"])[arrays["client_train"]]

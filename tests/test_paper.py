@@ -2,11 +2,13 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
 import stand_ins
 import torch
+import yaml
 from helpers import ROOT
 
 import fedbench
@@ -105,9 +107,7 @@ def test_every_model_and_recipe_trains_from_the_weights_that_pretraining_left(cl
         assert list(fedbench.load(f"runs/{study}").runs.status) == ["done"] * RUNS[study]
         if spec.reported:
             assert f"Ours beside those reported in {spec.reported.source}" in result.stdout
-            assert (
-                "not the study as written: --set changed architectures.*.size=nano" in result.stdout
-            )
+            assert "may not be the reported ones: --set architectures.*.size=nano" in result.stdout
 
 
 def test_a_sweep_names_all_that_it_lacks_and_fetches_nothing(cli):
@@ -156,6 +156,7 @@ def test_reported_figures_stand_beside_ours_and_change_none(reported, cli):
     assert first[:3] == ["| net + fedavg", f"{100 * accuracy:.2f}", "99.99"]
     assert (first[2::2], second[2::2]) == (["99.99", "7", "7000 |"], ["1.23", "∞", "∞ |"])
     assert "**" not in theirs
+    assert "may not be the reported ones: a spec that is not one of fedbench's studies" in theirs
 
     records = list(csv.DictReader(Path("beside/leaderboard.csv").read_text().splitlines()))
     assert [record["reported_accuracy"] for record in records] == ["0.9999", "0.0123", ""]
@@ -172,3 +173,13 @@ def test_reported_rounds_are_not_shown_for_another_target(reported, cli):
     printed = cli("leaderboard", "beside", "--target", "0.6").stdout
     assert "7000" not in printed
     assert "Reported rounds and TMS are left out, since they are for 50%." in printed
+
+
+def test_the_authors_splits_take_the_place_of_ours():
+    Path("cifar10.npy").touch()
+    (datasets,) = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/paper.md").read_text("utf-8"), re.S
+    )
+    study = yaml.safe_load(studies()["paper-cifar10"].read_text("utf-8")) | yaml.safe_load(datasets)
+    found = cells(study)
+    assert [cell.partition.entry.name for cell in found if cell.reported] == ["natural"] * 20

@@ -141,7 +141,7 @@ THREE.classes = ("ill", "well", "other")
     "text",
     [
         "client,ill,well,other\nnorth,90,0,1\nNA,10,50,2\n",
-        "Our sites\n\nWell;CLIENT;Ill;other;Total\n;north;90,0;1;91\n50;NA;10;2;62\n50;Total;100;3;153",
+        "Sites\n\nWell;CLIENT;Ill;other;Total\n;north;90,0;1;91\n50;NA;10;2;62\n50;Sum;100;3;153",
         "client\tpneumonia\tnormal\tcovid\nnorth\t90\t0\t1\nNA\t10\t50\t2\n",
     ],
 )

@@ -1,9 +1,9 @@
 """Faults that other federated-learning tools have shipped, and that are easy to make here.
 
-Others have their tests where they belong: misspelt names and 5e-4 in test_spec, Dirichlet with 1,000
-clients in test_partitions, a batch of one and seed sequences in test_engine, parallel workers and
-the size of kept state in test_sweep, pinned weights in test_architectures, and BatchNorm found by
-type in test_algorithms.
+Others have their tests where they belong: misspelt names and 5e-4 in test_spec, Dirichlet with
+1,000 clients in test_partitions, a batch of one and seed sequences in test_engine, parallel
+workers and the size of kept state in test_sweep, pinned weights in test_architectures, and
+BatchNorm found by type in test_algorithms.
 """
 
 import gc

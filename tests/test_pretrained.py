@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import assert_identical, only_weights
+from helpers import PLUGINS, assert_identical, only_weights
 
 import fedbench
 
@@ -78,7 +78,9 @@ def test_a_sweeps_folder_gives_the_weights_of_the_same_architecture(sweep):
     )
     source, run = first.runs.run_id[1], second.runs.iloc[0]
     assert_identical(only_weights(second), first.weights(source))
-    assert run.architecture_label.endswith(f"pretrained npz (path=data.npz) {source[:6]}")
+    assert run.architecture_label.endswith(
+        f"pretrained 3 rounds on npz (path=data.npz) {source[:6]}"
+    )
     assert second.settings(run.run_id)["train"]["mean"] == [0.2] * 3
 
 
@@ -94,6 +96,17 @@ def test_a_sweeps_folder_must_hold_one_such_model(sweep, changes, message):
     sweep("first", **changes)
     with pytest.raises(fedbench.InputError, match=message):
         sweep(architectures=[{"name": "net", "pretrained": "first"}])
+
+
+def test_a_later_trial_run_or_changed_code_never_stands_in(sweep):
+    pretrained = [{"name": "net", "pretrained": "first"}]
+    sweep("first")
+    Path("nets.py").write_text(Path(PLUGINS[1]).read_text().replace("Tanh", "ReLU"))
+    with pytest.raises(fedbench.InputError, match="net has changed since"):
+        sweep(plugins=["nets.py"], architectures=pretrained)
+    sweep("first", train={"rounds": 1})
+    with pytest.raises(fedbench.InputError, match="has 2 finished runs"):
+        sweep(architectures=pretrained)
 
 
 def test_weights_that_had_another_norm_say_so(sweep, start):

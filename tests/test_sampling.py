@@ -90,7 +90,7 @@ def test_every_seed_has_one_test_split_and_the_tables_say_how_it_was_made(sweep)
         results = sweep("out", datasets=[scans], seeds=[0, 1])
     assert len({results.settings(each)["dataset"]["digest"] for each in results.runs.run_id}) == 1
     tables = Path("out/leaderboard.md").read_text("utf-8")
-    assert "The data has no test split, so 4 images became one." in tables
+    assert "There was no test split, so 4 images became one." in tables
     assert "Identical to a training image: 4 of 4 test images, such as" in tables
 
 
@@ -116,7 +116,7 @@ def test_findings():
 def test_fairer_figures_are_scikit_learns(sweep, start, algorithm, has_own_tests):
     arrays, rng = make_arrays(), np.random.default_rng(0)
     truth = arrays["y_test"] = np.where(rng.random(30) < 0.4, 0, arrays["y_test"])
-    owners = np.arange(30) // 10
+    owners = rng.integers(0, 3, 30)
     np.savez("data.npz", **arrays, **({"client_test": owners} if has_own_tests else {}))
     results = sweep("out", algorithms=[algorithm], train={"rounds": 5})
     run, figures, recalls = results.runs.iloc[0], [], []

@@ -103,6 +103,10 @@ class Dataset:
         return self.images.test
 
     @property
+    def image_shape(self) -> tuple[int, int]:
+        return self.x_train.shape[1], self.x_train.shape[2]
+
+    @property
     def num_classes(self) -> int:
         return len(self.classes)
 

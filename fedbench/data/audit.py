@@ -13,7 +13,7 @@ IMAGES_SAMPLED, DARK = 256, 32
 def findings(data: Dataset) -> Iterator[str]:
     if data.held_out:
         whole = "" if data.group_train is None else ", in whole groups"
-        yield f"The data has no test split, so {count(len(data.y_test), 'image')} became one{whole}."
+        yield f"There was no test split, so {count(len(data.y_test), 'image')} became one{whole}."
     train, test = np.split(data.hashes, [len(data.y_train)])
     if len(leaked := np.flatnonzero(np.isin(test, train))):
         twin = int((train == test[leaked[0]]).argmax())

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedbench.data.arrays import Pixels
 from fedbench.errors import InputError
@@ -61,7 +61,7 @@ def refuse_unreadable(problems: Sequence[str]) -> None:
 def _attempt(source: Source, side: int | None, white_level: int) -> Pixels | str:
     try:
         return _decode(source, side, white_level)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return f"not an image in any of {', '.join(FORMATS)}"
     except Exception as error:  # Pillow's decoders raise many unrelated types
         return str(error)

@@ -65,11 +65,19 @@ def _separated(file: Path) -> dict[str, Lines]:
         )
         try:
             for number, cells in enumerate(reader, 1):
+                if any(_holds_rows(cell, separator, len(cells)) for cell in cells):
+                    raise InputError(
+                        f"row {number} opens a quote that takes in later rows; close it"
+                    )
                 yield number, [cell.strip() for cell in cells]
         except csv.Error as error:
             raise InputError(f"line {reader.line_num}: {error}; look for a stray quote") from None
 
     return {separator: lines(separator) for separator in SEPARATORS}
+
+
+def _holds_rows(cell: str, separator: str, columns: int) -> bool:
+    return any(line.count(separator) >= max(columns - 1, 1) for line in cell.splitlines()[1:])
 
 
 def _sheets(file: Path, only: str | None) -> dict[str, Lines]:

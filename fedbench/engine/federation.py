@@ -93,8 +93,8 @@ class Federation:
                 mean.add_(visit.extras[name], alpha=share)
             for kind, mean in means.items():
                 mean.add_(trained[kind], alpha=share)
-        if scales:
-            self._loss_scale = LossScale.lowest(scales)
+        if self._loss_scale:
+            self._loss_scale = self._loss_scale.after(scales)
             if self._loss_scale.scale < 1:  # or every step would be skipped, and the run be "done"
                 raise Diverged("the gradient is not finite at any loss scale")
         self._aggregate(update, means, uploads, len(cohort))

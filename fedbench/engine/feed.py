@@ -59,8 +59,7 @@ class Feed:
         upload = _fits_on_card(data.x_train.nbytes + data.x_test.nbytes, device)
         self._train = _Split(data.x_train, data.y_train, device, upload)
         self._test = _Split(data.x_test, data.y_test, device, upload)
-        height, width = (train.image_size,) * 2 if train.image_size else data.x_train.shape[1:3]
-        self.shape = height, width
+        self.shape = (train.image_size, train.image_size) if train.image_size else data.image_shape
         self._mean = torch.tensor(train.mean or DEFAULT_MEAN, device=device).view(3, 1, 1)
         self._std = torch.tensor(train.std or DEFAULT_STD, device=device).view(3, 1, 1)
         self.test_size, self.num_classes = len(data.y_test), data.num_classes
@@ -98,8 +97,8 @@ class Feed:
         size = max(min(self._recipe.images_at_once, 256), EVALUATION_PIXELS // (height * width))
         for chosen in in_batches(np.arange(self.test_size), size):
             images, labels = self._test.take(chosen)
-            if self._styles is not None:
-                images = _styled(images, self._styles[[client]])
+            if self._styles is not None and client is not None:
+                images = _styled(images, self._styles[client : client + 1])
             yield self._normalised(geometry.resize(images, self.shape)), labels
 
     def _normalised(self, images: Tensor) -> Tensor:

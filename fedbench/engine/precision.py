@@ -25,7 +25,7 @@ class LossScale:
     """Halves when a gradient overflows, and that step is skipped.
 
     Unlike torch's GradScaler it allows several backward passes in a step, and it belongs to
-    the run: a visit starts from the round's scale, and the next round from the cohort's lowest.
+    the run: every visit of a round starts from the same scale.
     """
 
     def __init__(self, scale: Tensor, clean_steps: Tensor) -> None:
@@ -46,9 +46,9 @@ class LossScale:
         self.clean_steps = torch.where(overflowed | grows, 0.0, self.clean_steps + 1)
         return overflowed.float()
 
-    @staticmethod
-    def lowest(scales: list["LossScale"]) -> "LossScale":
-        return LossScale(
-            torch.stack([each.scale for each in scales]).min(),
-            torch.stack([each.clean_steps for each in scales]).min(),
-        )
+    def after(self, cohort: list["LossScale"]) -> "LossScale":
+        """Any overflow lowers it. Otherwise steps add up, or small clients would hold it down."""
+        scales = torch.stack([each.scale for each in cohort])
+        steps = self.clean_steps + sum(each.clean_steps - self.clean_steps for each in cohort)
+        scale = torch.where(scales.min() < self.scale, scales.min(), scales.max())
+        return LossScale(scale, torch.where(scale == self.scale, steps, 0.0))

@@ -37,7 +37,7 @@ class Census:
             f"{self.name}: {count(len(self.counts), 'client')}, {self.counts.sum():,} training "
             f"and {len(self.data.y_test):,} test images, KS {self.split.ks:.3f}"
         )
-        header, table = self.data.classes, self.counts
+        header, table = list(self.data.classes), self.counts
         if len(header) > MOST_CLASSES_SHOWN:
             header = ["images", f"classes of {len(header):,}"]
             table = np.c_[table.sum(1), np.count_nonzero(table, axis=1)]

@@ -8,12 +8,12 @@ from pathlib import Path
 from fedbench.data.arrays import Dataset
 from fedbench.data.downloads import downloads_allowed
 from fedbench.errors import Absent, InputError, at, unknown
+from fedbench.inspection.architectures import Candidate
 from fedbench.inspection.partitions import Census
-from fedbench.models.blueprint import Blueprint
 from fedbench.paths import Paths
 from fedbench.registry.catalog import Catalog
 from fedbench.runner.inputs import Inputs
-from fedbench.runner.plan import STAND_IN_CLASSES, STAND_IN_SHAPE
+from fedbench.runner.plan import STAND_IN_CLASSES
 from fedbench.spec.choices import Choice, expand, partition_of
 from fedbench.spec.design import Design
 from fedbench.spec.source import SpecSource, assign_all, read_spec, studies
@@ -24,7 +24,7 @@ class Subjects:
     classes: int | None
     image_size: int | None
     seed: int | None
-    architectures: list[tuple[Choice, Blueprint]] = field(default_factory=list)
+    architectures: list[Candidate] = field(default_factory=list)
     censuses: list[Census] = field(default_factory=list)
 
     def add(self, name: str, assignments: Sequence[str], plugins: Sequence[Path]) -> None:
@@ -70,7 +70,4 @@ class Subjects:
 
     def _add_architecture(self, choice: Choice, size: int | None, data: Dataset | None) -> None:
         classes = self.classes or (data.num_classes if data else STAND_IN_CLASSES)
-        size = self.image_size or size
-        shape = (data.x_train.shape[1], data.x_train.shape[2]) if data else STAND_IN_SHAPE
-        blueprint = Blueprint(choice.entry, choice.options, classes, size, shape)
-        self.architectures.append((choice, blueprint))
+        self.architectures.append(Candidate(choice, classes, self.image_size or size, data))

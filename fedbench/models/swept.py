@@ -10,6 +10,7 @@ from fedbench.models.weights import Pretrained, from_file
 from fedbench.spec.choices import show_options
 from fedbench.store.folders import StudyFolder
 from fedbench.store.runs import read_runs
+from fedbench.wording import count
 
 # These change how a model trains, and not what its weights mean.
 TRAINING_OPTIONS = ("drop_path", "dropout")
@@ -22,7 +23,7 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
     runs = [
         run.listing
         for run in read_runs(folder)
-        if run.state.status == "done" and not run.superseded
+        if run.state.status == "done"  # superseded too: a later trial run must not stand in for it
         if _shape(run.listing.settings["architecture"]) == _shape(wanted)
     ]
     if not runs:
@@ -32,14 +33,20 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
     if len(runs) > 1:
         raise InputError(
             f"{path} has {len(runs)} finished runs of this architecture; give the file of one, "
-            f"such as {stored.weights_file}"
+            f"such as {stored.weights_file}, or delete the others' folders"
         )
     if stored.local_weights_file.exists():
         raise InputError(
             f"in {path}, some layers stayed with the clients, so there is no one trained model; "
             "pre-train with another algorithm"
         )
-    recipe, tag = listing.settings["train"], f"{listing.labels.dataset} {listing.run_id[:6]}"
+    if listing.settings["architecture"]["version"] != wanted["version"]:
+        raise InputError(
+            f"{wanted['name']} has changed since {path} trained it; train it again or, if the "
+            f"change does not matter, give {stored.weights_file}"
+        )
+    recipe = listing.settings["train"]
+    tag = f"{count(recipe['rounds'], 'round')} on {listing.labels.dataset} {listing.run_id[:6]}"
     return replace(from_file(stored.weights_file), tag=tag, mean=recipe["mean"], std=recipe["std"])
 
 

@@ -66,7 +66,7 @@ def _scaled(rows: Mapping[str, list[int]], scale: float, data: Dataset) -> Indic
                 "some of them, list those under the dataset's `classes`"
             )
     given = np.array(list(rows.values()))
-    wanted = np.rint(scale * given).astype(np.int64)
+    wanted: Indices = np.rint(scale * given).astype(np.int64)
     held = np.bincount(data.y_train, minlength=data.num_classes)
     for client in np.flatnonzero(wanted.sum(1) == 0):
         raise InputError(f"gives {list(rows)[client]} no image; remove it, or raise scale")
@@ -90,22 +90,24 @@ def _read_counts(path: Path, classes: tuple[str, ...]) -> dict[str, list[int]]:
     header = [name.casefold() for name in found.header]
     known = [name.casefold() for name in classes]
     used = [
-        at for at, name in enumerate(header) if name in known or name not in ("", "client", *_SUMS)
+        column
+        for column, name in enumerate(header)
+        if name in known or name not in ("", "client", *_SUMS)
     ]
-    if any(header[at] in known for at in used):
-        for at in used:
-            if header[at] not in known:
-                raise InputError(f"{path}: {unknown('class', found.header[at], classes)}")
-        if len({header[at] for at in used}) < len(used):
+    if any(header[column] in known for column in used):
+        for column in used:
+            if header[column] not in known:
+                raise InputError(f"{path}: {unknown('class', found.header[column], classes)}")
+        if len({header[column] for column in used}) < len(used):
             raise InputError(f"{path}: two columns name one class; keep one")
-        used.sort(key=lambda at: known.index(header[at]))
+        used.sort(key=lambda column: known.index(header[column]))
     rows: dict[str, list[int]] = {}
     for number, cells in found.rows.items():
         if (name := cells[header.index("client")]).casefold() in _SUMS:
             continue
         if not name or name in rows:
             raise InputError(f"{path}: row {number} needs a client's name of its own")
-        rows[name] = [_count(cells[at], f"{path}: row {number}") for at in used]
+        rows[name] = [_count(cells[column], f"{path}: row {number}") for column in used]
     return rows
 
 

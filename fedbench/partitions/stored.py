@@ -46,9 +46,7 @@ def from_file(data: Dataset, path: Path) -> Clients:
     with at("path"):
         stored = _read(path)
         if stored.labels not in (None, arrays_digest([data.y_train, data.y_test])):
-            raise InputError(
-                f"{path} was made for other data; use the same dataset, classes, limit and data_seed"
-            )
+            raise InputError(f"{path} was made for other data; use the same dataset and options")
         clients = _numbers(stored.clients, len(data.y_train), path)
         clients.names = names = list(stored.clients)
         if not all(map(len, clients)):
@@ -71,11 +69,11 @@ def _read(path: Path) -> _File:
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text ({error})") from None
     except pydantic.ValidationError as errors:
-        error = errors.errors()[0]
-        if error["loc"] == ("format",):
+        first = errors.errors()[0]
+        if first["loc"] == ("format",):
             raise InputError(f"{path} has a later format than {FORMAT}; upgrade fedbench") from None
         raise InputError(
-            f"{path} is not a partition ({format_key(error['loc'])} {error['msg']}); the least is "
+            f"{path} is not a partition ({format_key(first['loc'])} {first['msg']}); the least is "
             '{"clients": {"north": [0, 2], "south": [1]}}'
         ) from None
 

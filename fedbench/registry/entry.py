@@ -70,6 +70,9 @@ class Entry:
             raise
         return options
 
+    def check_one(self, name: str, value: Any) -> None:
+        _options_model(self, name).check({name: value})
+
     def describe(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """As a run's settings hold it: a path is known by its content."""
         return {
@@ -144,10 +147,11 @@ def _common(kind: Kind) -> dict[str, inspect.Parameter]:
 
 
 @cache
-def _options_model(entry: Entry) -> type[Checked]:
+def _options_model(entry: Entry, only: str | None = None) -> type[Checked]:
     # Aliased, so that an option may be called `copy` or `check` without hiding a method.
     fields: dict[str, Any] = {
         f"option_{name}": (annotation, pydantic.Field(default, alias=name))
         for name, (annotation, default) in _options(entry).items()
+        if only in (None, name)
     }
     return pydantic.create_model(entry.name, __base__=Checked, **fields)

@@ -21,9 +21,9 @@ def by_source(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
 
 def columns(cell: Cell) -> dict[str, str | float]:
     """For CSV and JSON, where the name of each column marks it."""
-    source = cell.listing.reported.source if cell.listing.reported else ""
-    figures = _figures(cell)
-    return {"reported_in": source} | {
+    reported, figures = cell.listing.reported, _figures(cell)
+    source, changes = (reported.source, reported.changes) if reported else ("", [])
+    return {"reported_in": source, "changed_from_reported": ", ".join(changes)} | {
         f"reported_{name}": figures.get(name, math.nan) for name in _FIGURES
     }
 
@@ -48,7 +48,7 @@ def notes(cells: Sequence[Cell]) -> Iterator[str]:
     yield "Reported figures are their authors', not measured here, and in no ranking."
     reports = [cell.listing.reported for cell in cells if cell.listing.reported]
     for changes in dict.fromkeys(", ".join(each.changes) for each in reports if each.changes):
-        yield f"Our runs are not the study as written: --set changed {changes}."
+        yield f"Our settings may not be the reported ones: {changes}."
     targets = {each.target for each in reports if "rounds_to_target" in each.figures}
     for target in sorted(targets - {cells[0].target}):
         yield f"Reported rounds and TMS are left out, since they are for {100 * target:g}%."

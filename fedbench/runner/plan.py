@@ -108,7 +108,7 @@ class _Planner:
         labels = Labels(**{kind: getattr(cell, kind).label for kind in KINDS})
         classes, shape, needs = STAND_IN_CLASSES, STAND_IN_SHAPE, []
         if isinstance(data, Dataset):
-            classes, shape = data.num_classes, (data.x_train.shape[1], data.x_train.shape[2])
+            classes, shape = data.num_classes, data.image_shape
         else:
             needs.append(data.problem)
         try:
@@ -152,7 +152,7 @@ class _Planner:
                 parameters=model.parameters,
                 client_sizes=[len(client) for client in split.clients],
                 ks=split.ks,
-                data_notes=self._inputs.notes(cell.dataset),
+                data_notes=self._inputs.notes(cell.dataset) + _unused_clients(data, split.clients),
                 classes=list(data.classes),
                 test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
             )
@@ -164,7 +164,9 @@ class _Planner:
         if not (cell.reported and (reported := self._spec.reported)):
             return None
         assignments = (each.partition("=") for each in self._source.assignments)
-        changes = [f"{key}={show_value(value)}" for key, _, value in assignments]
+        changes = [f"--set {key}={show_value(value)}" for key, _, value in assignments]
+        if not self._source.is_study:
+            changes.insert(0, "a spec that is not one of fedbench's studies")
         return Reported(
             source=reported.source, target=reported.target, figures=cell.reported, changes=changes
         )
@@ -180,6 +182,11 @@ class _Planner:
                 if own.key == other.key:
                     raise InputError(problem.format("another value of its grid"), *own.key)
                 raise InputError(problem.format(format_key(other.key)), *own.key)
+
+
+def _unused_clients(data: Dataset, clients: Clients) -> list[str]:
+    is_unused = data.client_train is not None and clients.names is None
+    return ["The data has its own clients, which this partition does not use."] * is_unused
 
 
 def _check_cohort(cell: Cell, clients: int) -> None:

@@ -11,7 +11,7 @@ from fedbench.errors import InputError, Key, at, unknown
 from fedbench.paths import Paths
 from fedbench.registry.catalog import Catalog
 from fedbench.registry.entry import Entry, Kind, plain
-from fedbench.validation import Checked, respell, respell_keys
+from fedbench.validation import Checked, as_list, respell, respell_keys
 
 
 class _Heading(Checked):
@@ -54,7 +54,8 @@ class Choice:
     def has_options(self, wanted: Mapping[str, Any]) -> bool:
         own = plain(self.options)
         return all(
-            name in own and respell(value, [own[name]]) == own[name]
+            name in own
+            and any(respell(each, [own[name]]) == own[name] for each in [value, *as_list(value)])
             for name, value in respell_keys(wanted, own).items()
         )
 

@@ -13,6 +13,7 @@ from fedbench.spec.choices import Choice, expand, partition_of
 from fedbench.spec.recipe import Train
 from fedbench.spec.schema import When
 from fedbench.spec.source import SpecSource
+from fedbench.validation import as_list, respell
 
 MOST_ENTRIES, MOST_RUNS = 5_000, 100_000
 KINDS: tuple[Kind, ...] = ("dataset", "partition", "architecture", "algorithm")
@@ -42,12 +43,11 @@ class Design:
         self.datasets = self._expand_all("dataset")
         self._algorithms = self._expand_all("algorithm")
         self._architectures = self._expand_all("architecture")
-        sizes = list(
-            map(len, (self.datasets, self._architectures, self._algorithms, self._spec.seeds))
-        )
+        sizes = [len(self.datasets), len(self._architectures), len(self._algorithms)]
+        sizes.append(len(self._spec.seeds))
         if math.prod(sizes) > MOST_RUNS:
             raise InputError(
-                f"its datasets, architectures, algorithms and seeds make {' × '.join(map(str, sizes))} "
+                f"datasets × architectures × algorithms × seeds is {' × '.join(map(str, sizes))} "
                 f"runs, and the limit is {MOST_RUNS:,}; split the spec"
             )
         self._figures = self._spec.reported.figures if self._spec.reported else []
@@ -104,13 +104,28 @@ class Design:
                     if name.casefold() not in valid:
                         problem = unknown(f"{kind} or label", name, sorted(valid))
                         raise InputError(problem, *key, kind)
-        entries = self._catalog.entries("architecture")
-        options = {name.casefold(): name for entry in entries for name in entry.defaults}
         for key, when in self._unused.items():
-            for name in when.architecture_options:
-                if name.casefold() not in options:
-                    problem = unknown("option", name, options.values())
-                    raise InputError(problem, *key, "architecture_options")
+            with at(*key, "architecture_options"):
+                for name, value in when.architecture_options.items():
+                    self._check_option(name, value)
+
+    def _check_option(self, given: str, value: object) -> None:
+        """Some architecture must take it, as one value or as a list of them."""
+        entries = self._catalog.entries("architecture")
+        names = dict.fromkeys(name for entry in entries for name in entry.defaults)
+        if (name := respell(given, names)) not in names:
+            raise InputError(unknown("option", name, names))
+        errors = []
+        for entry in (entry for entry in entries if name in entry.defaults):
+            for values in ([value], as_list(value)):
+                try:
+                    for each in values:
+                        entry.check_one(name, each)
+                except InputError as error:
+                    errors.append(error)
+                else:
+                    return
+        raise errors[-1]
 
     def _overridden(self, given: Cell) -> Cell:
         cell = given

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbench.errors import InputError
-from fedbench.spec.recipe import Count, NonNegative, Positive, Train
+from fedbench.spec.recipe import Count, Positive, Train
 from fedbench.validation import Checked, as_list
 
 Item = TypeVar("Item")
@@ -55,7 +55,7 @@ class ReportedFigures(When):
     """What a publication gives for the cells that match."""
 
     accuracy: Fraction | None = None
-    accuracy_range: NonNegative | None = None
+    accuracy_range: Annotated[float, Field(ge=0, le=1)] | None = None
     rounds_to_target: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = None
     parameters: Count | None = None
     macs: Positive | None = None

@@ -26,6 +26,7 @@ class SpecSource:
     paths: Paths
     origin: str  # what errors call it
     assignments: Sequence[str]
+    is_study: bool  # the file is a built-in study's
 
 
 def studies() -> dict[str, Path]:
@@ -58,8 +59,9 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
     with at(source=origin):
         # A heading with nothing under it, such as `overrides:`, reads as null.
         spec = Spec.check({key: value for key, value in raw.items() if value is not None})
+    is_study = folder.parent == BUILTIN / "leaderboards"
     paths = Paths(start, {need.path: need.note for need in spec.needs})
-    return SpecSource(spec, spec.name or name, folder, paths, origin, assignments)
+    return SpecSource(spec, spec.name or name, folder, paths, origin, assignments, is_study)
 
 
 def assign_all(raw: Mapping[str, Any], assignments: Sequence[str]) -> Mapping[str, Any]:

@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
         ] = {}  # each node's values and depth, aliases expanded
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        is_alias, line = self.check_event(yaml.AliasEvent), self.peek_event().start_mark.line + 1
+        is_alias, line = self.check_event(yaml.AliasEvent), self.line + 1
         self._depth += 1
         if self._depth > MOST_DEPTH:
             raise InputError(f"line {line}: nested over {MOST_DEPTH} deep; flatten it")

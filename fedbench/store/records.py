@@ -59,7 +59,7 @@ class Reported(BaseModel, ser_json_inf_nan="strings"):
     source: str
     target: float
     figures: dict[str, float]
-    changes: list[str]  # what --set changed in the study that they belong to
+    changes: list[str]  # how our runs may differ from the study that the figures belong to
 
 
 class Listing(Record):

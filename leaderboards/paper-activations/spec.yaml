@@ -1,6 +1,7 @@
 note: >-
   Table 1 of the FedConv paper: seven activation functions in ResNet-M, on COVID-FL. Our models are
-  reconstructions.
+  reconstructions. We test on all hospitals' images together, and the authors' script averages over
+  hospitals.
 needs:
   - path: data/COVID-FL
     note: >-

@@ -1,6 +1,7 @@
 note: >-
   Table 6 of the FedConv paper: five architectures with three algorithms on COVID-FL. The baselines'
-  ImageNet-1k weights come from the Hugging Face hub.
+  ImageNet-1k weights come from the Hugging Face hub. We test on all hospitals' images together, and
+  the authors' script averages over hospitals.
 needs:
   - path: data/COVID-FL
     note: >-

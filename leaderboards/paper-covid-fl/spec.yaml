@@ -1,6 +1,7 @@
 note: >-
   Table 4 of the FedConv paper: eight architectures on COVID-FL. The baselines' ImageNet-1k weights
-  come from the Hugging Face hub.
+  come from the Hugging Face hub. We test on all hospitals' images together, and the authors' script
+  averages over hospitals.
 needs:
   - path: data/COVID-FL
     note: >-

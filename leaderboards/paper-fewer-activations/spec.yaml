@@ -1,6 +1,7 @@
 note: >-
   Table 2a of the FedConv paper: keeping one activation in each of three blocks, on COVID-FL. Our
-  models are reconstructions.
+  models are reconstructions. We test on all hospitals' images together, and the authors' script
+  averages over hospitals.
 needs:
   - path: data/COVID-FL
     note: >-

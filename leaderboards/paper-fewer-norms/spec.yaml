@@ -1,6 +1,7 @@
 note: >-
   Table 2b of the FedConv paper: keeping one normalisation in a block, or none, on COVID-FL. Our
-  models are reconstructions.
+  models are reconstructions. We test on all hospitals' images together, and the authors' script
+  averages over hospitals.
 needs:
   - path: data/COVID-FL
     note: >-

@@ -1,6 +1,7 @@
 note: >-
   Figure 5 of the FedConv paper: kernel sizes in ResNet-M, on COVID-FL. Our models are
-  reconstructions.
+  reconstructions. We test on all hospitals' images together, and the authors' script averages over
+  hospitals.
 needs:
   - path: data/COVID-FL
     note: >-

@@ -1,5 +1,6 @@
 note: >-
   Table 3 of the FedConv paper: five stems in ResNet-M, on COVID-FL. Our models are reconstructions.
+  We test on all hospitals' images together, and the authors' script averages over hospitals.
 needs:
   - path: data/COVID-FL
     note: >-
