@@ -1,4 +1,5 @@
 import itertools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,7 @@ THREE.classes = ("ill", "well", "other")
     "text",
     [
         "client,ill,well,other\nnorth,90,0,1\nNA,10,50,2\n",
+        "client,ill,well,other,Remarks\nnorth,90,0,1,new\nNA,10,50,2,\n",
         "Sites\n\nWell;CLIENT;Ill;other;Total\n;north;90,0;1;91\n50;NA;10;2;62\n50;Sum;100;3;153",
         "client\tpneumonia\tnormal\tcovid\nnorth\t90\t0\t1\nNA\t10\t50\t2\n",
     ],
@@ -190,19 +192,23 @@ def test_an_exported_partition_trains_the_same(cli, sweep, partition):
     assert replayed.runs.ks[0] == first.runs.ks[0]
 
 
+def listed(*holdings):
+    return [{"name": str(number), "train": each} for number, each in enumerate(holdings)]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"clients": {"a": [0, 1], "b": [1]}}', "has the image 1; each of 0 to 299"),
-        ('{"clients": {"a": [300]}}', "has the image 300"),
-        ('{"clients": {"a": [0], "b": []}}', "a client with no images"),
-        ('{"clients": {"a": [0]}, "labels": "0123"}', "made for other data"),
-        ('{"clients": {"a": [0]}, "format": 2}', "upgrade"),
-        ("[[0], [1]]", "is not a partition"),
+        ({"clients": listed([0, 1], [1])}, "has the image 1; each of 0 to 299"),
+        ({"clients": listed([300])}, "has the image 300"),
+        ({"clients": listed([0], [])}, r"clients\[1\]\.train"),
+        ({"clients": listed([0]), "labels": "0123"}, "made for other data"),
+        ({"clients": listed([0]), "format": 2}, "upgrade"),
+        ([[0], [1]], "is not a partition"),
     ],
 )
 def test_a_wrong_partition_file_is_refused(content, message):
-    Path("p.json").write_text(content)
+    Path("p.json").write_text(json.dumps(content))
     with pytest.raises(fedbench.InputError, match=rf"path: p\.json .*{message}"):
         stored.from_file(THREE, Path("p.json"))
 

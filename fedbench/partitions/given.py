@@ -95,6 +95,8 @@ def _read_counts(path: Path, classes: tuple[str, ...]) -> dict[str, list[int]]:
         if name in known or name not in ("", "client", *_SUMS)
     ]
     if any(header[column] in known for column in used):
+        counted = {n for row in found.rows.values() for n in used if row[n].isdecimal()}
+        used = [n for n in used if header[n] in known or n in counted]  # and not remarks
         for column in used:
             if header[column] not in known:
                 raise InputError(f"{path}: {unknown('class', found.header[column], classes)}")

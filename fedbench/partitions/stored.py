@@ -15,29 +15,33 @@ from fedbench.partitions.clients import MAX_CLIENTS, Clients
 FORMAT = 1
 
 Numbers = list[Annotated[StrictInt, Field(ge=0, lt=2**62)]]
-Channels = tuple[pydantic.FiniteFloat, pydantic.FiniteFloat, pydantic.FiniteFloat]
+Channels = Annotated[list[pydantic.FiniteFloat], Field(min_length=3, max_length=3)]
+
+
+class _Client(BaseModel, extra="forbid"):
+    name: str
+    train: Annotated[Numbers, Field(min_length=1)]
+    test: Numbers = Field(default_factory=list)
+    style: Annotated[list[Channels], Field(min_length=3, max_length=3)] | None = None
 
 
 class _File(BaseModel, extra="forbid"):
     format: Annotated[int, Field(le=FORMAT)] = FORMAT
     labels: str | None = None  # their digest, which tells whether it is the same data
-    clients: Annotated[dict[str, Numbers], Field(min_length=1, max_length=MAX_CLIENTS)]
-    test: dict[str, Numbers] | None = None
-    styles: dict[str, tuple[Channels, Channels, Channels]] | None = None
+    clients: Annotated[list[_Client], Field(min_length=1, max_length=MAX_CLIENTS)]
 
 
 def export(clients: Clients, data: Dataset, file: Path) -> None:
-    names = clients.all_names()
-    stored = _File(
-        labels=arrays_digest([data.y_train, data.y_test]),
-        clients={name: each.tolist() for name, each in zip(names, clients, strict=True)},
-    )
-    if clients.test_owners is not None:
-        owned = Clients.of(clients.test_owners + 1)[1:]
-        stored.test = {name: each.tolist() for name, each in zip(names, owned, strict=False)}
-    if clients.styles is not None:
-        styles = [tuple(map(tuple, each)) for each in clients.styles.tolist()]
-        stored.styles = dict(zip(names, styles, strict=True))  # type: ignore[arg-type]
+    listed = [
+        _Client(name=name, train=images.tolist())
+        for name, images in zip(clients.all_names(), clients, strict=True)
+    ]
+    for image, owner in enumerate(() if clients.test_owners is None else clients.test_owners):
+        if owner >= 0:
+            listed[owner].test.append(image)
+    for owner, style in enumerate(() if clients.styles is None else clients.styles):
+        listed[owner].style = style.tolist()
+    stored = _File(labels=arrays_digest([data.y_train, data.y_test]), clients=listed)
     file.write_text(stored.model_dump_json(exclude_none=True) + "\n", encoding="utf-8")
 
 
@@ -47,19 +51,14 @@ def from_file(data: Dataset, path: Path) -> Clients:
         stored = _read(path)
         if stored.labels not in (None, arrays_digest([data.y_train, data.y_test])):
             raise InputError(f"{path} was made for other data; use the same dataset and options")
-        clients = _numbers(stored.clients, len(data.y_train), path)
-        clients.names = names = list(stored.clients)
-        if not all(map(len, clients)):
-            raise InputError(f"{path} has a client with no images; remove it")
-        if stored.test:
-            owned = _numbers(
-                {name: stored.test.get(name, []) for name in names}, len(data.y_test), path
-            )
-            clients.test_owners = owned.owners(len(data.y_test))
-        if stored.styles:
-            if stored.styles.keys() != stored.clients.keys():
+        clients = _numbers([each.train for each in stored.clients], len(data.y_train), path)
+        clients.names = [each.name for each in stored.clients]
+        if any(tests := [each.test for each in stored.clients]):
+            clients.test_owners = _numbers(tests, len(data.y_test), path).owners(len(data.y_test))
+        if any(styles := [each.style for each in stored.clients]):
+            if not all(styles):
                 raise InputError(f"{path} should have a style for each client, or for none")
-            clients.styles = np.array([stored.styles[name] for name in names], np.float32)
+            clients.styles = np.array(styles, np.float32)
     return clients
 
 
@@ -74,12 +73,12 @@ def _read(path: Path) -> _File:
             raise InputError(f"{path} has a later format than {FORMAT}; upgrade fedbench") from None
         raise InputError(
             f"{path} is not a partition ({format_key(first['loc'])} {first['msg']}); the least is "
-            '{"clients": {"north": [0, 2], "south": [1]}}'
+            '{"clients": [{"name": "north", "train": [0, 2]}]}'
         ) from None
 
 
-def _numbers(given: dict[str, list[int]], images: int, path: Path) -> Clients:
-    clients = Clients(np.sort(np.array(each, np.int64)) for each in given.values())
+def _numbers(given: list[list[int]], images: int, path: Path) -> Clients:
+    clients = Clients(np.sort(np.array(each, np.int64)) for each in given)
     numbers, uses = np.unique(np.concatenate(clients), return_counts=True)
     for number in numbers[(uses > 1) | (numbers >= images)]:
         raise InputError(
