@@ -42,7 +42,7 @@ def folder(
         walk.clients(path)
     else:
         walk.splits(path, "")
-        if by_client is None and not walk.test:
+        if by_client is None:
             _refuse_clients_as_classes(_named(path, "train") or path)
     walk.warn_of_strays()
 
@@ -84,24 +84,28 @@ class _Walk:
         self._strays: list[str] = []
 
     def clients(self, root: Path) -> None:
-        """Each client's folder is laid out as a whole dataset is. A test folder is everyone's."""
-        test = _named(root, self._test_name)
-        for client in _folders(_named(root, "train") or root):
-            if client != test:
-                self.splits(client, client.name)
-        if test:
+        """Each client's folder is laid out as a dataset is. A test folder may be everyone's."""
+        train, test = _named(root, "train"), _named(root, self._test_name)
+        clients = [each for each in _folders(train or root) if each != test]
+        self._check_others(root, train, test, is_required=self._test_name != "test" and bool(train))
+        for client in clients:
+            self.splits(client, client.name)
+        names = {client.name.casefold(): client.name for client in clients}
+        if (
+            test
+            and (inside := _folders(test))
+            and all(each.name.casefold() in names for each in inside)
+        ):
+            for each in inside:
+                self.test += self._classes(each, names[each.name.casefold()], may_be_empty=True)
+        elif test:
             self.test += self._classes(test, "", may_be_empty=True)
 
     def splits(self, root: Path, client: str) -> None:
         train, test = _named(root, "train"), _named(root, self._test_name)
-        others = [each.name for each in _folders(root) if each not in (train, test)]
-        if not train and (test or SPLIT_NAMES & set(map(str.lower, others))):
+        if test and not train:
             raise _refusal(f"{root} should have one folder named train; {LAYOUT}; {BY_CLIENT}")
-        if not test and ((train and others) or (self._test_name != "test" and not client)):
-            raise _refusal(
-                f"{root} should have one folder named {self._test_name}; set test_folder to the "
-                "test images' folder, or give the path of train to have some of it held out"
-            )
+        self._check_others(root, train, test, is_required=self._test_name != "test" and not client)
         self.train += self._classes(train or root, client, may_be_empty=bool(client))
         if test:
             self.test += self._classes(test, client, may_be_empty=True)
@@ -112,6 +116,22 @@ class _Walk:
                 f"left out {len(self._strays)} of the files that were found, such as "
                 f"{self._strays[0]}: they are not images in a class folder",
                 stacklevel=1,
+            )
+
+    def _check_others(
+        self, root: Path, train: Path | None, test: Path | None, *, is_required: bool
+    ) -> None:
+        """A test split by another name must not be passed over, or taken for a class."""
+        others = [each.name for each in _folders(root) if each not in (train, test)]
+        if not train:
+            others = [name for name in others if name.lower() in SPLIT_NAMES]
+        if others and train and test:
+            warnings.warn(f"left out the folders {', '.join(others)} of {root}", stacklevel=1)
+        elif others or (is_required and not test):
+            wanted = self._test_name if train else "train"
+            raise _refusal(
+                f"{root} should have one folder named {wanted}; {LAYOUT}. test_folder names "
+                "another test folder; to hold one out instead, give the path of train"
             )
 
     def _classes(self, top: Path, client: str, *, may_be_empty: bool) -> list[Class]:

@@ -1,10 +1,11 @@
 """Datasets that are tables: a spreadsheet of image files, or Parquet that holds the images."""
 
 import json
+import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,6 +29,7 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
 }
 OPTIONAL: tuple[Role, ...] = ("split", "client", "group")
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 MOST_NAMED = 20
 
 
@@ -52,8 +54,13 @@ def manifest(
     try:
         found = {role: table.column(name) for role, name in names.items()}
         cells = _present(found, names, columns or {}, table.header)
-        if "split" not in cells:
-            _refuse_unnamed_split(table.header, list(table.rows.values()))
+        used = {names[role].casefold() for role in cells}
+        unused = {
+            name: [row[at] for row in table.rows.values()]
+            for at, name in enumerate(table.header)
+            if name and name.casefold() not in used
+        }
+        _check_unused(unused, cells)
         files = _find_files(cells.pop("path"), images or path.parent)
         # By name, so that sorting the spreadsheet changes no result.
         ordered = dict(sorted(files.items(), key=lambda item: _key(item[1].as_posix())))
@@ -90,14 +97,20 @@ def parquet(
                 split for split, part in zip(splits, parts, strict=True) for _ in range(len(part))
             )
             cells["split"] = dict(enumerate(each, 1))
+        used = {names[role].casefold() for role in found}
+        unused = (name for name in table.column_names if name.casefold() not in used)
+        _check_unused({name: table[name].to_pylist() for name in unused}, cells)
         sources = {
             row: _stored_image(image, row, path) for row, image in cells.pop("image").items()
         }
         texts: dict[Role, Cells] = {
-            role: {row: "" if cell is None else str(cell) for row, cell in column.items()}
+            role: {row: _text(cell, row, role) for row, cell in column.items()}
             for role, column in cells.items()
         }
-        titles = _class_names(table.schema.metadata, header[names["label"].casefold()])
+        label = header[names["label"].casefold()]
+        titles, *others = (_class_names(part.schema.metadata, label) for part in parts)
+        if any(each != titles for each in others):
+            raise fedbench.InputError("its files number the classes differently; save them alike")
         return _assemble(sources, texts, resize, white_level, titles)
     except (fedbench.InputError, pa.ArrowException, OSError) as error:
         raise fedbench.InputError(f"{path}: {error}", "path") from None
@@ -124,13 +137,19 @@ def _present(
     return {role: cells for role, cells in found.items() if cells is not None}
 
 
-def _refuse_unnamed_split(header: list[str], rows: list[list[str]]) -> None:
-    """Holding out new test images would train on the intended ones."""
-    for at, name in enumerate(header):
-        if {"train", "test"} <= {SPLITS.get(row[at].casefold()) for row in rows}:
+def _check_unused(unused: Mapping[str, Iterable[object]], roles: Collection[Role]) -> None:
+    """A split that is not seen is trained on, and a patient who is not seen is in both splits."""
+    for name, cells in unused.items() if "split" not in roles else ():
+        if any(SPLITS.get(str(cell).casefold()) == "train" for cell in cells):
             raise fedbench.InputError(
                 f"{name!r} looks like the split; set columns: {{split: {name}}}"
             )
+    if unused and (lacking := [role for role in ("client", "group") if role not in roles]):
+        warnings.warn(
+            f"these columns are not used: {', '.join(unused)}. If one is the "
+            f"{' or the '.join(lacking)}, set columns: {{{lacking[-1]}: ...}}",
+            stacklevel=1,
+        )
 
 
 def _key(name: str) -> str:
@@ -147,24 +166,26 @@ def _find_files(cells: Cells, root: Path) -> dict[int, Path]:
         return found
 
     def find(file: Path) -> Path:
-        if file.exists() or file == file.parent:
+        if os.path.lexists(file) or file == file.parent:
             return file
         alike = children(find(file.parent)).get(_key(file.name), [])
         return alike[0] if len(alike) == 1 else file
 
     files = {row: find(root / cell.replace("\\", "/")) for row, cell in cells.items()}
     if missing := [
-        f"row {row}: {cells[row]!r}" for row, file in files.items() if not file.is_file()
+        f"row {row}: {cells[row]!r}"
+        for row, file in files.items()
+        if not os.path.isfile(file)  # noqa: PTH113, as Path raises on a long name
     ]:
         raise fedbench.InputError(
-            f"{len(missing)} of its images are not in {root}; mend these paths, or set images to "
-            "the folder that they start from:\n  " + "\n  ".join(missing[:MOST_NAMED])
+            f"{len(missing)} of its images are not in {root}; make their paths relative to it, or "
+            "to a folder that you give as images:\n  " + "\n  ".join(missing[:MOST_NAMED])
         )
     rows: dict[Path, int] = {}
     for row, file in files.items():
-        if rows.setdefault(file, row) != row:
+        if rows.setdefault(real := file.resolve(), row) != row:
             raise fedbench.InputError(
-                f"rows {rows[file]} and {row} both list {cells[row]!r}; keep one"
+                f"rows {rows[real]} and {row} both list {cells[row]!r}; keep one"
             )
     return files
 
@@ -187,6 +208,12 @@ def _stored_image(image: Any, row: int, path: Path) -> bytes | Path:
     return stored
 
 
+def _text(cell: object, row: int, role: str) -> str:
+    if isinstance(cell, list | dict):
+        raise fedbench.InputError(f"row {row} has the {role} {cell}; an image can have only one")
+    return "" if cell is None or cell != cell else str(cell)  # NaN is not itself
+
+
 def _class_names(metadata: Mapping[bytes, bytes] | None, column: str) -> dict[str, str]:
     described = json.loads((metadata or {}).get(b"huggingface", "{}"))
     names = described.get("info", {}).get("features", {}).get(column, {}).get("names", ())
@@ -205,6 +232,11 @@ def _assemble(
     is_numbered = all(re.fullmatch(r"-?\d+([.,]0+)?", name) for name in labels.values())
     if is_numbered:
         labels = {row: re.sub(r"[.,]0+$", "", name) for row, name in labels.items()}
+    for row, name in labels.items():
+        if name in SPREADSHEET_ERRORS or (titles and name not in titles):
+            raise fedbench.InputError(
+                f"row {row} has the label {name!r}; mend it, or remove the row"
+            )
     classes = sorted(
         {labels[row] for row in train}, key=lambda n: (is_numbered and int(n), _key(n))
     )

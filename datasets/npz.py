@@ -34,8 +34,8 @@ def npz(path: Path) -> fedbench.Dataset:
                 raise fedbench.InputError(
                     f"it has {', '.join(archive.files)}; add {', '.join(missing)}"
                 )
-            if unused := [key for key in others if "val" in key.lower()]:
-                warnings.warn(f"left out {', '.join(unused)} of {path}", stacklevel=1)
+            if others:
+                warnings.warn(f"left out {', '.join(others)} of {path}", stacklevel=1)
             return fedbench.Dataset(**{name: archive[keys[name]] for name in KEYS if name in keys})
     except fedbench.InputError as error:
         raise fedbench.InputError(f"{path}: {error}", "path") from None

@@ -60,7 +60,7 @@ def sweep(
     from fedbench.report.terminal import make_console, print_report
     from fedbench.spec.source import read_spec
 
-    with plain_messages(interrupted="finished rounds are kept, and the same command goes on"):
+    with plain_messages(interrupted="the same command goes on from the last checkpoints"):
         source = read_spec(spec, assignments or ())
         from fedbench.runner.sweeping import Sweep  # torch loads once the spec has been read
 

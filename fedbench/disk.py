@@ -18,6 +18,16 @@ def durable(file: Path) -> Iterator[BinaryIO]:
         os.fsync(out.fileno())
 
 
+def sync(path: Path) -> None:
+    """A file's content, or a folder's names. Windows can open neither for this."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def write_atomically(file: Path, content: bytes, *, flush: bool = True) -> None:
     """Without `flush`, it is safe from a kill but not from a power cut."""
     partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
@@ -25,6 +35,8 @@ def write_atomically(file: Path, content: bytes, *, flush: bool = True) -> None:
         with durable(partial) if flush else partial.open("wb") as out:
             out.write(content)
         partial.replace(file)
+        if flush:
+            sync(file.parent)
     except BaseException:
         partial.unlink(missing_ok=True)
         raise

@@ -11,6 +11,7 @@ import time
 
 import fedbench
 from fedbench.engine.federation import Federation
+from fedbench.store import checkpoint
 
 spec, out, kills = sys.argv[1:]
 fedbench.sweep(spec, "undisturbed", workers=0)
@@ -18,6 +19,8 @@ rng, run_round = random.Random(0), Federation.run_round
 round_seconds = fedbench.load("undisturbed").runs.eval("seconds / rounds_done").median()
 for _ in range(int(kills)):
     listen, tell = os.pipe()
+    # Clients' states in memory or on disk, and every checkpoint written or only some.
+    checkpoint.MOST_BYTES_HELD, checkpoint.NEGLIGIBLE_BYTES = rng.choices([0, 2**30], k=2)
     if not (child := os.fork()):
         Federation.run_round = lambda self, tell=tell: os.write(tell, b".") and run_round(self)
         fedbench.sweep(spec, out, workers=0)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import struct
 import tracemalloc
 from pathlib import Path
 
@@ -137,8 +138,10 @@ def test_the_cache_is_by_content_and_mends_itself(scans, on_disk, capsys):
     first = read_dataset("folder", path=scans).digest
     assert read_dataset("folder", path=shutil.copytree(scans, "copy")).digest == first
     assert capsys.readouterr().err.count("Decoding") == 1
-    os.truncate(next(Path("cache").rglob("pixels.npy")), 200)
-    assert read_dataset("folder", path=scans).x_train[:, 0, 0, 0].tolist() == [10, 20, 30]
+    file = next(Path("cache").rglob("pixels.npy"))
+    for damaged in (file.read_bytes()[:200], file.read_bytes().replace(b"\x14", b"\0")):
+        file.write_bytes(damaged)
+        assert read_dataset("folder", path=scans).x_train[:, 0, 0, 0].tolist() == [10, 20, 30]
 
 
 def half_hidden(mode):
@@ -193,6 +196,7 @@ def test_every_unreadable_file_is_named_at_once(scans):
         ("{client}/train/{label}", "{client}/test/{label}", ["a", "B"]),
         ("{client}/{label}", "test/{label}", ["", ""]),
         ("Train/{client}/{label}", "test/{label}", ["", ""]),
+        ("train/{client}/{label}", "test/{client}/{label}", ["a", "B"]),
     ],
 )
 def test_one_folder_a_client(train, test, test_owners):
@@ -206,6 +210,23 @@ def test_one_folder_a_client(train, test, test_owners):
     assert (data.classes, data.y_test.tolist()) == (("ill", "well"), [0, 1])
     with pytest.raises(fedbench.InputError, match="by_client"):
         read_dataset("folder", path="sites")
+
+
+@pytest.mark.parametrize("train", ["train/a", "a"])
+def test_a_test_folder_by_another_name_is_never_passed_over(train):
+    for folder in (f"{train}/ill", f"{train}/well", "val/ill"):
+        save(f"sites/{folder}/x.png", grey(1))
+    with pytest.raises(fedbench.InputError, match="test_folder"):
+        read_dataset("folder", path="sites", by_client=True)
+    assert len(read_dataset("folder", path="sites", by_client=True, test_folder="val").y_test) == 1
+
+
+def test_a_deep_tiff_whose_zero_is_white(scans):
+    save("scans/test/well/a.tif", np.full((4, 6), 10 * 257, np.uint16))
+    content = Path("scans/test/well/a.tif").read_bytes()
+    tag = struct.pack("<HHI", 262, 3, 1)
+    Path("scans/test/well/a.tif").write_bytes(content.replace(tag + b"\1", tag + b"\0"))
+    assert read_dataset("folder", path=scans).x_test[0].min() == 245
 
 
 def test_medmnists_keys():

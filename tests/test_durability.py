@@ -25,7 +25,8 @@ def assert_same(first, second):
     assert set(first.runs.status) == {"done"}
     pd.testing.assert_frame_equal(first.curves, second.curves, check_exact=True)
     for run_id in first.runs.run_id:
-        assert_identical(first.weights(run_id, 0), second.weights(run_id, 0))
+        for client in range(3):
+            assert_identical(first.weights(run_id, client), second.weights(run_id, client))
 
 
 def test_fifty_kills_change_no_bit(spec_file):
@@ -117,13 +118,14 @@ def test_a_full_disk_stops_the_sweep_and_says_so(cli, spec_file, sweep, monkeypa
 
     monkeypatch.setattr(os, "fsync", fsync_until_full)
     command, kept = ("sweep", spec_file(**STATEFUL), "--out", "out", "--workers", "0"), []
-    for room in (3, 8, 8, 8, 3):  # noqa: B007
+    for room in (0, 4, 11, 11, 11, 11, 5):
         writes.clear()
         result = cli(*command)
         assert result.exit_code == 1
-        assert result.stderr.startswith("error: No space left on device for out. Finished rounds")
-        kept.append(fedbench.load("out").runs.rounds_done[0])
-    assert kept == [0, 1, 2, 3, 3]
+        assert result.stderr.startswith("error: No space left on device for out. Make room")
+        if room:
+            kept.append(fedbench.load("out").runs.rounds_done[0])
+    assert kept == [0, 1, 2, 3, 4, 4]
     monkeypatch.setattr(os, "fsync", fsync)
     assert_same(sweep("out", **STATEFUL), whole)
 
@@ -145,14 +147,17 @@ def test_two_sweeps_at_once_train_each_round_once(spec_file):
         "    tag: int\n"
         "    def update_server(self, server):\n"
         "        print(os.getpid(), self.tag, server.round, file=open('tally', 'a'), flush=True)\n"
-        "        while len({line.split()[0] for line in open('tally')}) < 2:\n"
-        "            time.sleep(0.01)  # until the other sweep is training too\n"
+        "        for _ in range(6000):  # until the other sweep is training too\n"
+        "            if len({line.split()[0] for line in open('tally')}) == 2:\n"
+        "                return\n"
+        "            time.sleep(0.01)\n"
+        "        os._exit(3)\n"
     )
     base = spec_file(algorithms=[{"name": "tally", "grid": {"tag": list(range(8))}}])
     plugins = f"plugins=[tally.py, {Path(__file__).parent / 'plugins/nets.py'}]"
     command = [sys.executable, "-m", "fedbench", "sweep", base, "--set", plugins, "--out", "out"]
     sweeps = [subprocess.Popen([*command, "--workers", "0"]) for _ in range(2)]
-    assert [each.wait() for each in sweeps] == [0, 0]
+    assert [each.wait(timeout=300) for each in sweeps] == [0, 0]
     trained = sorted(line.split()[1:] for line in Path("tally").read_text().splitlines())
     assert trained == [[str(tag), str(number)] for tag in range(8) for number in (1, 2, 3)]
 

@@ -4,6 +4,8 @@ import io
 from pathlib import Path
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import read_dataset, run_python
 from stand_ins import png, write_files
@@ -71,6 +73,7 @@ def workbook(*sheets):
         lambda text: text.replace("é", "e\u0301").replace("Zürich", "ZÜRICH", 1),
         lambda text: "Scans, 2026\n,,,\n\n" + text.replace("\n", "\n\n,,,,\n"),
         lambda text: "".join(f'x,{line},"a, b"\n' for line in text.splitlines()),
+        lambda text: "".join(f'{line},"seen by\nA, B, C, D, E, F"\n' for line in text.splitlines()),
         lambda text: text.replace(",2,", ",2.0,").replace(",", " , "),
         lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
     ],
@@ -102,6 +105,9 @@ def test_columns_and_images_may_be_elsewhere():
         ("group", "Label", "2 columns are named 'label'"),
         ("a.png", "z.png", "1 of its images are not in (.|\n)*row 2: 'scans/z.png'"),
         ("d.png", "A.png", "rows 2 and 5 both list"),
+        (",10,train", ",#N/A,train", "row 3 has the label '#N/A'"),
+        ("scans/d.png", "scans/sub/../a.png", "rows 2 and 5 both list"),
+        ("a.png", "a" * 300, "1 of its images are not in"),
         (",10,train", ",,train", "row 3 has no label"),
         (",10,test", ",3,test", "row 5 is a test image of '3', and no training image is"),
         (",test", ",tset", "row 5 has the split 'tset'; write train or test"),
@@ -118,6 +124,25 @@ def test_columns_and_images_may_be_elsewhere():
 def test_a_wrong_manifest_names_the_file_the_row_and_the_mend(old, new, message):
     with pytest.raises(fedbench.InputError, match=rf"path: .*list\.csv: .*{message}"):
         read(CLEAN.replace(old, new))
+
+
+def test_a_column_that_may_be_the_patient_is_pointed_out():
+    with pytest.warns(UserWarning, match=r"not used: Patient ID\. If one is the group"):
+        read(CLEAN.replace("group", "Patient ID"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"label": [0.0, float("nan")]}, "row 2 has no label"),
+        ({"label": [[0], [0, 1]]}, "can have only one"),
+        ({"label": [0, 1], "set": ["train", "holdout"]}, "'set' looks like the split"),
+    ],
+)
+def test_a_wrong_parquet_is_refused(columns, message):
+    pq.write_table(pa.table({"image": [png(1), png(2)], **columns}), "a.parquet")
+    with pytest.raises(fedbench.InputError, match=message):
+        read_dataset("parquet", path="a.parquet")
 
 
 def test_a_named_column_must_be_there():

@@ -143,7 +143,8 @@ THREE.classes = ("ill", "well", "other")
     [
         "client,ill,well,other\nnorth,90,0,1\nNA,10,50,2\n",
         "client,ill,well,other,Remarks\nnorth,90,0,1,new\nNA,10,50,2,\n",
-        "Sites\n\nWell;CLIENT;Ill;other;Total\n;north;90,0;1;91\n50;NA;10;2;62\n50;Sum;100;3;153",
+        "Our sites\n\nWell;CLIENT;Ill;other;Total\n;north;90,0;1;91\n"
+        "50;NA;10;2;62\n50;Grand Total;100;3;153",
         "client\tpneumonia\tnormal\tcovid\nnorth\t90\t0\t1\nNA\t10\t50\t2\n",
     ],
 )
@@ -202,8 +203,9 @@ def listed(*holdings):
         ({"clients": listed([0, 1], [1])}, "has the image 1; each of 0 to 299"),
         ({"clients": listed([300])}, "has the image 300"),
         ({"clients": listed([0], [])}, r"clients\[1\]\.train"),
-        ({"clients": listed([0]), "labels": "0123"}, "made for other data"),
+        ({"clients": listed([0]), "data": "0123"}, "made for other data"),
         ({"clients": listed([0]), "format": 2}, "upgrade"),
+        ({"clients": listed([0, 1])}, "gives no client the class 'other'"),
         ([[0], [1]], "is not a partition"),
     ],
 )

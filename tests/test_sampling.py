@@ -43,6 +43,7 @@ def test_a_held_out_split_is_disjoint_complete_and_stratified(labels, fraction, 
     assert abs(len(test) - fraction * len(labels)) <= 0.5
 
 
+@pytest.mark.filterwarnings("ignore:some clients")
 @given(labels_of, st.integers(2, 30), st.integers(0, 99))
 def test_a_group_stays_on_one_side(labels, count, seed):
     groups = np.random.default_rng(seed).permutation(np.arange(len(labels)) % count)
@@ -71,6 +72,11 @@ def test_a_limit_is_exact_and_stratified_and_leaves_the_test_split(labels, limit
     assert abs(np.bincount(data.y_train, minlength=len(expected)) - expected).max() <= 1
 
 
+def test_a_client_that_is_left_with_nothing_is_named():
+    with pytest.warns(UserWarning, match="some clients are left with no image"):
+        sample(fedbench.Dataset(**make_arrays()), limit=2)
+
+
 def test_classes_are_kept_in_the_order_given():
     arrays = make_arrays()
     data = fedbench.Dataset(**arrays, classes=["a", "b", "c"])
@@ -90,7 +96,7 @@ def test_every_seed_has_one_test_split_and_the_tables_say_how_it_was_made(sweep)
         results = sweep("out", datasets=[scans], seeds=[0, 1])
     assert len({results.settings(each)["dataset"]["digest"] for each in results.runs.run_id}) == 1
     tables = Path("out/leaderboard.md").read_text("utf-8")
-    assert "There was no test split, so 4 images became one." in tables
+    assert "There was no test split, so 4 images were held out, one by one; if a patient" in tables
     assert "Identical to a training image: 4 of 4 test images, such as" in tables
 
 
@@ -98,17 +104,19 @@ def test_findings():
     arrays = make_arrays()
     assert list(findings(fedbench.Dataset(**arrays))) == []
     arrays["x_test"][5] = arrays["x_train"][9]
-    arrays |= {key: arrays[key] // 16 for key in ("x_train", "x_test")}
+    arrays["x_train"][:7] //= 16
+    arrays["client_test"] = np.arange(30) % 4
     arrays |= {
         "y_test": arrays["y_test"] % 2,
         "group_train": np.arange(60),
         "group_test": np.arange(58, 88),
     }
-    identical, groups, untested, dark = findings(fedbench.Dataset(**arrays))
+    stranger, identical, groups, untested, dark = findings(fedbench.Dataset(**arrays))
     assert identical.endswith("1 of 30 test images, such as test image 5 and training image 9.")
     assert groups == "In both the training and the test split: 2 groups."
     assert untested == "With no test image: 1 of the classes, such as '2'."
-    assert "white_level" in dark
+    assert dark.startswith("Nearly black: 7 of the 60")
+    assert stranger.endswith("no training image: 1 client, such as '3'.")
 
 
 @pytest.mark.parametrize("has_own_tests", [False, True])
@@ -116,7 +124,7 @@ def test_findings():
 def test_fairer_figures_are_scikit_learns(sweep, start, algorithm, has_own_tests):
     arrays, rng = make_arrays(), np.random.default_rng(0)
     truth = arrays["y_test"] = np.where(rng.random(30) < 0.4, 0, arrays["y_test"])
-    owners = rng.integers(0, 3, 30)
+    owners = rng.integers(0, 2, 30)  # the third client has none
     np.savez("data.npz", **arrays, **({"client_test": owners} if has_own_tests else {}))
     results = sweep("out", algorithms=[algorithm], train={"rounds": 5})
     run, figures, recalls = results.runs.iloc[0], [], []
@@ -125,7 +133,9 @@ def test_fairer_figures_are_scikit_learns(sweep, start, algorithm, has_own_tests
         with torch.no_grad():
             guess = start.eval()(as_input(arrays["x_test"])).argmax(1).numpy()
         mix = np.bincount(arrays["y_train"][arrays["client_train"] == client], minlength=3)
-        weights = owners == client if has_own_tests else (mix / np.bincount(truth))[truth]
+        weights = (
+            owners == client if has_own_tests and client < 2 else (mix / np.bincount(truth))[truth]
+        )
         own = metrics.accuracy_score(truth, guess, sample_weight=weights)
         balanced = metrics.balanced_accuracy_score(truth, guess)
         figures.append((balanced, metrics.f1_score(truth, guess, average="macro"), own))

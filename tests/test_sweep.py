@@ -108,7 +108,7 @@ def test_a_run_stopped_at_every_commit_ends_the_same(
         commit(folder, state, **options)
 
     monkeypatch.setattr(RunFolder, "commit", commit_or_stop)
-    for rounds_kept in (0, 2, 3):
+    for rounds_kept in (0, 2, 4):
         with pytest.raises(KeyboardInterrupt):
             sweep(out="out", **changes)
         stopped = fedbench.load("out").runs.iloc[0]

@@ -12,8 +12,16 @@ IMAGES_SAMPLED, DARK = 256, 32
 
 def findings(data: Dataset) -> Iterator[str]:
     if data.held_out:
-        whole = "" if data.group_train is None else ", in whole groups"
-        yield f"There was no test split, so {count(len(data.y_test), 'image')} became one{whole}."
+        how = "in whole groups" if data.group_train is not None else "one by one"
+        risk = "; if a patient has several, give each image's group" * (data.group_train is None)
+        yield f"There was no test split, so {len(data.y_test):,} images were held out, {how}{risk}."
+    if data.client_train is not None and data.client_test is not None:
+        known = {"", *data.client_train.tolist()}
+        if strangers := sorted(map(str, set(data.client_test.tolist()) - known)):
+            yield (
+                f"With test images and no training image: {count(len(strangers), 'client')}, "
+                f"such as {strangers[0]!r}."
+            )
     train, test = np.split(data.hashes, [len(data.y_train)])
     if len(leaked := np.flatnonzero(np.isin(test, train))):
         twin = int((train == test[leaked[0]]).argmax())
@@ -35,9 +43,10 @@ def findings(data: Dataset) -> Iterator[str]:
                 f"With no {split} image: {lacking.sum():,} of the classes, such as "
                 f"{data.classes[lacking.argmax()]!r}."
             )
-    step = max(1, len(train) // IMAGES_SAMPLED)
-    if 0 < (brightest := data.x_train[::step].max()) < DARK:
+    sampled = data.x_train[:: max(1, len(train) // IMAGES_SAMPLED)]
+    brightest = np.array([image.max() for image in sampled])
+    if dark := np.count_nonzero((brightest > 0) & (brightest < DARK)):
         yield (
-            f"The images are nearly black: the brightest pixel found is {brightest} of 255. "
+            f"Nearly black: {dark} of the {len(sampled)} training images that were looked at. "
             "For 12-bit scans in 16-bit files, set white_level to 4095."
         )

@@ -39,9 +39,11 @@ def filling(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """With no title, it shows nothing."""
     console = Console(stderr=True, markup=False, highlight=False)
-    console.print(title, soft_wrap=True)
-    if not console.is_interactive:
+    if title:
+        console.print(title, soft_wrap=True)
+    if not (title and console.is_interactive):
         yield lambda _: None
         return
     with rich.progress.Progress(console=console, transient=True) as bar:

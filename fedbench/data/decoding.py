@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 
 from fedbench.data.arrays import Pixels
 from fedbench.errors import InputError
@@ -72,9 +73,12 @@ def _decode(source: Source, side: int | None, white_level: int) -> Pixels:
     with Image.open(file, formats=FORMATS) as opened:
         if opened.width * opened.height > MOST_PIXELS:
             raise ValueError(f"{opened.width} x {opened.height} is over {MOST_PIXELS:,} pixels")
+        is_negative = getattr(opened, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image, white_level)
+        if is_negative:  # a TIFF whose 0 is white, which Pillow turns round only at 8 bits
+            image = ImageOps.invert(image)
     elif image.has_transparency_data:  # dropping alpha would show what it hides
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")

@@ -21,6 +21,7 @@ from fedbench.errors import InputError
 from fedbench.hashing import digest
 
 MOST_BYTES_IN_MEMORY = 2**26
+IMAGES_CHECKED = 64
 DECODER_VERSION = 1  # raise it when the same files would give other pixels
 PIXELS, HASHES = "pixels.npy", "hashes.npy"
 
@@ -88,29 +89,32 @@ class ImageFiles(Dataset):
 
     def _state(self) -> str:
         """Changes with any file. As git does, it trusts the change time, which no tool can set."""
-        hasher, problems = hashlib.sha256(), []
+        hasher, problems, self._encoded_bytes = hashlib.sha256(), [], 0
         for source in self._sources:
             if isinstance(source, bytes):
                 hasher.update(hashlib.sha256(source).digest())
+                self._encoded_bytes += len(source)
                 continue
             try:
                 found = os.stat(source)  # noqa: PTH116, as a Path takes five times as long
             except OSError as error:
                 problems.append(f"{source} ({error.strerror})")
                 continue
+            self._encoded_bytes += found.st_size
             facts = (source, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
             hasher.update(repr(facts).encode())
         decoding.refuse_unreadable(problems)
         return digest([hasher.hexdigest(), self._resize, self._white_level, DECODER_VERSION])
 
     def _content(self) -> str:
-        hasher = hashlib.sha256()
-        for source in self._sources:
-            try:
-                content = source if isinstance(source, bytes) else Path(source).read_bytes()
-            except OSError:  # decoding will name it
-                content = b""
-            hasher.update(hashlib.sha256(content).digest())
+        hasher, count = hashlib.sha256(), len(self._sources)
+        is_large = self._encoded_bytes > MOST_BYTES_IN_MEMORY
+        with progress(f"Reading {count:,} images" * is_large, count) as advance:
+            for source in self._sources:
+                with suppress(OSError):  # decoding will name it
+                    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+                    hasher.update(hashlib.sha256(content).digest())
+                advance(1)
         return hasher.hexdigest()
 
     def _decode(self, side: int | None, folder: Path, state: str) -> Images:
@@ -118,7 +122,7 @@ class ImageFiles(Dataset):
         with closing(decoding.decode_each(self._sources, side, self._white_level)) as decoded:
             first = next(decoded)
             every = itertools.chain([first], decoded)
-            if first.nbytes * count <= MOST_BYTES_IN_MEMORY:
+            if max(first.nbytes * count, self._encoded_bytes) <= MOST_BYTES_IN_MEMORY:
                 pixels = np.empty((count, *first.shape), np.uint8)
                 for at, image in enumerate(every):
                     pixels[at] = image
@@ -135,7 +139,14 @@ class ImageFiles(Dataset):
         return self._mapped(folder)
 
     def _mapped(self, folder: Path) -> Images:
-        return Images.mapped(folder / PIXELS, self._train_size, np.load(folder / HASHES))
+        hashes = np.load(folder / HASHES)
+        images = Images.mapped(folder / PIXELS, self._train_size, hashes)
+        step = max(1, self._train_size // IMAGES_CHECKED)
+        if len(hashes) != len(self._sources):
+            raise ValueError("a file could not be read, so this is the cache of the others")
+        if (hash_each(images.train[::step]) != hashes[: self._train_size : step]).any():
+            raise ValueError("the cached pixels are damaged")
+        return images
 
 
 def _write(every: Iterator[Pixels], count: int, like: Pixels, file: Path) -> Hashes:

@@ -1,5 +1,6 @@
 """The options that every dataset has: some of its classes, a held-out test split, a subset."""
 
+import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -49,6 +50,9 @@ def sample(
     train = _at_most(limit, train, train_strata, stream(data_seed, "limit"))
     test = _at_most(test_limit, test, test_strata, stream(data_seed, "test-limit"))
     subset = data._subset(train, test, held_out=held_out)
+    if data.client_train is not None and subset.client_train is not None:
+        for lost in np.setdiff1d(data.client_train, subset.client_train)[:1]:
+            warnings.warn(f"some clients are left with no image, such as {lost}", stacklevel=1)
     renumbered = np.zeros(data.num_classes, np.int64)
     renumbered[kept] = np.arange(len(kept))
     subset.y_train, subset.y_test = renumbered[subset.y_train], renumbered[subset.y_test]

@@ -4,6 +4,8 @@ import csv
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +37,8 @@ def read_table(file: Path, columns: Sequence[str], *, sheet: str | None = None) 
         if file.stat().st_size > MOST_BYTES:
             raise InputError(f"it is over {MOST_BYTES // 2**30} GiB; split it")
         is_workbook = file.suffix.lower() in (".xlsx", ".xlsm")
+        if sheet and not is_workbook:
+            raise InputError("only an xlsx file has sheets; remove sheet")
         readings = _sheets(file, sheet) if is_workbook else _separated(file)
         tops = {name: _top(lines, wanted) for name, lines in readings.items()}
         found = [name for name, top in tops.items() if top and _names(top[-1]) >= wanted]
@@ -45,7 +49,7 @@ def read_table(file: Path, columns: Sequence[str], *, sheet: str | None = None) 
                 f"the sheets {', '.join(found)} each have this table; set sheet to one"
             )
         best = max(found, key=lambda name: len(tops[name][-1]))
-        return _table(tops[best][-1], readings[best])
+        return _table(tops[best][-1], readings[best], is_workbook)
     except InputError as error:
         raise InputError(f"{file}: {error.problem}") from None
     except OSError as error:
@@ -59,13 +63,21 @@ def _separated(file: Path) -> dict[str, Lines]:
     if text is None or "\0" in text:
         raise InputError("it is not text; save it as CSV or xlsx")
 
+    @cache
+    def is_well_quoted(separator: str) -> bool:
+        with suppress(csv.Error):
+            list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True))
+            return True
+        return False
+
     def lines(separator: str) -> Lines:
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
         )
         try:
             for number, cells in enumerate(reader, 1):
-                if any(_holds_rows(cell, separator, len(cells)) for cell in cells):
+                holds_rows = (_holds_rows(cell, separator, len(cells)) for cell in cells)
+                if any(holds_rows) and not is_well_quoted(separator):
                     raise InputError(
                         f"row {number} opens a quote that takes in later rows; close it"
                     )
@@ -85,19 +97,18 @@ def _sheets(file: Path, only: str | None) -> dict[str, Lines]:
 
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles that it does not support
-            book = openpyxl.load_workbook(
-                io.BytesIO(file.read_bytes()), read_only=True, data_only=True
-            )
+            content = io.BytesIO(file.read_bytes())
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+            sheets = {}
+            for each in book.worksheets:
+                if not only or each.title.casefold() == only.casefold():
+                    each.reset_dimensions()  # some programs record too few rows
+                    sheets[each.title] = list(map(_texts, each.values))
     except Exception as error:  # a damaged workbook can raise nearly anything
         raise InputError(f"it is not a whole workbook ({error}); save it again as xlsx") from None
-    sheets = [
-        each for each in book.worksheets if not only or each.title.casefold() == only.casefold()
-    ]
     if not sheets:
         raise InputError(unknown("sheet", only, book.sheetnames))
-    for each in sheets:
-        each.reset_dimensions()  # some programs record too few rows, and the rest would be lost
-    return {each.title: enumerate(map(_texts, each.values), 1) for each in sheets}
+    return {title: enumerate(rows, 1) for title, rows in sheets.items()}
 
 
 def _texts(values: Iterable[object]) -> list[str]:
@@ -127,14 +138,14 @@ def _no_header(columns: Sequence[str], rows: list[list[str]]) -> str:
     return f"no row names the columns {', '.join(map(repr, columns))}{seen}"
 
 
-def _table(header: list[str], lines: Lines) -> Table:
+def _table(header: list[str], lines: Lines, is_workbook: bool) -> Table:
     rows = {}
     for number, cells in lines:
-        if any(cells[len(header) :]):
+        if any(cells[len(header) :]) and not is_workbook:  # there, it is a note in the margin
             raise InputError(
                 f"row {number} has more cells than the header; name each column, and put a value "
                 "that holds the separator in quotes"
             )
-        if any(cells):
+        if any(cells[: len(header)]):
             rows[number] = (cells + [""] * len(header))[: len(header)]
     return Table(header, rows)

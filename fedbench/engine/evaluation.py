@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch.nn import functional as F
 
 from fedbench.data.arrays import Dataset, Indices
@@ -86,10 +86,14 @@ class Examiner:
 
     def _client_accuracy(self, is_right: NDArray[np.bool_], hits: Indices) -> NDArray[np.float64]:
         """On each client's own test images, or else on all, weighted to its mix of classes."""
-        if (owners := self._clients.test_owners) is not None:
-            owners, scores = owners[owners >= 0], is_right[owners >= 0] * 1.0
-        else:
-            owners, scores = self._train_owners, _ratio(hits, self._support)[self._train_labels]
+        recall = _ratio(hits, self._support)
+        weighted = self._mean_by_client(self._train_owners, recall[self._train_labels])
+        if (owners := self._clients.test_owners) is None:
+            return weighted
+        own = self._mean_by_client(owners[owners >= 0], is_right[owners >= 0] * 1.0)
+        return np.where(np.isnan(own), weighted, own)
+
+    def _mean_by_client(self, owners: Indices, scores: ArrayLike) -> NDArray[np.float64]:
         count = len(self._clients)
         return _ratio(np.bincount(owners, scores, count), np.bincount(owners, minlength=count))
 

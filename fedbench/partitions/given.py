@@ -15,7 +15,7 @@ from fedbench.errors import InputError, at, unknown
 from fedbench.partitions.clients import MAX_CLIENTS, Clients
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
-_SUMS = ("total", "sum", "all")
+_SUMS = ("total", "totals", "grand total", "sum", "all")
 
 
 def natural(data: Dataset) -> Clients:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field, StrictInt
 
 from fedbench.data.arrays import Dataset
 from fedbench.errors import InputError, at, format_key
-from fedbench.hashing import arrays_digest
 from fedbench.partitions.clients import MAX_CLIENTS, Clients
 
 FORMAT = 1
@@ -27,7 +26,7 @@ class _Client(BaseModel, extra="forbid"):
 
 class _File(BaseModel, extra="forbid"):
     format: Annotated[int, Field(le=FORMAT)] = FORMAT
-    labels: str | None = None  # their digest, which tells whether it is the same data
+    data: str | None = None  # its digest
     clients: Annotated[list[_Client], Field(min_length=1, max_length=MAX_CLIENTS)]
 
 
@@ -41,7 +40,7 @@ def export(clients: Clients, data: Dataset, file: Path) -> None:
             listed[owner].test.append(image)
     for owner, style in enumerate(() if clients.styles is None else clients.styles):
         listed[owner].style = style.tolist()
-    stored = _File(labels=arrays_digest([data.y_train, data.y_test]), clients=listed)
+    stored = _File(data=data.digest, clients=listed)
     file.write_text(stored.model_dump_json(exclude_none=True) + "\n", encoding="utf-8")
 
 
@@ -49,9 +48,11 @@ def from_file(data: Dataset, path: Path) -> Clients:
     """The partition that `fedbench inspect --export` wrote."""
     with at("path"):
         stored = _read(path)
-        if stored.labels not in (None, arrays_digest([data.y_train, data.y_test])):
+        if stored.data not in (None, data.digest):
             raise InputError(f"{path} was made for other data; use the same dataset and options")
         clients = _numbers([each.train for each in stored.clients], len(data.y_train), path)
+        for label in np.setdiff1d(data.y_train, data.y_train[np.concatenate(clients)]):
+            raise InputError(f"{path} gives no client the class {data.classes[label]!r}; add some")
         clients.names = [each.name for each in stored.clients]
         if any(tests := [each.test for each in stored.clients]):
             clients.test_owners = _numbers(tests, len(data.y_test), path).owners(len(data.y_test))

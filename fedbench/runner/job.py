@@ -95,9 +95,8 @@ class Job:
             federation.restore(state.rounds_done, checkpoint.server_state())
         try:
             while state.rounds_done < self.train.rounds:
-                self._advance(federation, state, device)
-                # The final weights stand for the last round's checkpoint.
-                if checkpoint.is_due and state.rounds_done < self.train.rounds:
+                self._advance(federation, checkpoint, state, device)
+                if checkpoint.is_due:
                     checkpoint.commit(federation.server_state(), state)
                 on_round(state.rounds_done, state.latest_accuracy)
         except Diverged as cause:
@@ -115,9 +114,13 @@ class Job:
                 )
         checkpoint.finish(state)
 
-    def _advance(self, federation: Federation, state: State, device: torch.device) -> None:
-        started = time.perf_counter()
+    def _advance(
+        self, federation: Federation, checkpoint: Checkpoint, state: State, device: torch.device
+    ) -> None:
+        started, checkpoint.spill_seconds = time.perf_counter(), 0.0
         train_loss, images = federation.run_round()
+        started += checkpoint.spill_seconds  # that was no training
+        state.checkpoint_seconds += checkpoint.spill_seconds
         state.training_seconds += time.perf_counter() - started
         state.images_trained += images
         number = federation.round

@@ -90,7 +90,7 @@ class Sweep:
         except OSError as error:
             if not is_full(error):
                 raise
-            mend = "Finished rounds are kept: make room, and the same command goes on"
+            mend = "Make room, and the same command goes on from the last checkpoints"
             raise OSError(error.errno, f"{error.strerror} for {self.folder.path}. {mend}") from None
         return Results(self.folder, only={run.listing.run_id for run in self.runs})
 
@@ -100,6 +100,8 @@ class Sweep:
             self._check_disk()
             self.folder.write_study(Study(name=self.source.name, target=self.source.spec.target))
         except OSError as error:
+            if is_full(error):
+                raise
             raise InputError(
                 f"cannot write to {self.folder.path} ({error.strerror}); choose another", "out"
             ) from None

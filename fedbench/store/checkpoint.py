@@ -13,15 +13,16 @@ import psutil
 import safetensors.torch
 from torch import Tensor
 
-from fedbench.disk import write_atomically
+from fedbench.disk import sync, write_atomically
 from fedbench.store.folders import RunFolder
 from fedbench.store.records import Record, State
 
 Tensors = dict[str, Tensor]
 
-MOST_SHARE_OF_TIME = 0.04
+MOST_SHARE_OF_TIME, MOST_SECONDS_APART = 0.04, 600
 NEGLIGIBLE_BYTES = 2**20
-MOST_BYTES_HELD = psutil.virtual_memory().total // 16  # up to eight workers run by default
+# Up to eight workers run by default, and a job may be allowed far less than the machine has.
+MOST_BYTES_HELD = min(psutil.virtual_memory().total // 16, 2**32)
 _SERVER = -1
 
 
@@ -41,6 +42,7 @@ class Checkpoint:
         self._committed: set[str] = set()  # the files of the latest checkpoint
         self._older: set[str] = set()  # those that only the one before it needs
         self._due, self._saved_bytes = 0.0, 0
+        self.spill_seconds = 0.0  # spent within rounds, on states that are not held
 
     def resume(self, state: State) -> State:
         """The state of the latest whole checkpoint, which may be earlier than `state`."""
@@ -77,7 +79,9 @@ class Checkpoint:
             self._held[client] = {name: each.to("cpu", copy=True) for name, each in state.items()}
             self._unsaved.add(client)
         else:
+            started = time.perf_counter()
             self._save(client, state)
+            self.spill_seconds += time.perf_counter() - started
 
     def server_state(self) -> Tensors:
         return self.get(_SERVER) or {}
@@ -94,6 +98,8 @@ class Checkpoint:
         self._unsaved.clear()
         self._save(_SERVER, server_state)
         contents = _Contents(state=state, files=self._files).model_dump_json().encode()
+        for name in set(self._files.values()) - self._committed:
+            sync(self._folder.checkpoint / name)
         listing = self._write(f"round-{state.rounds_done:09}", contents, ".json")
         self._folder.commit(state, flush=False)  # a copy, for reports
         current = {listing, *self._files.values()}
@@ -101,7 +107,8 @@ class Checkpoint:
             (self._folder.checkpoint / name).unlink(missing_ok=True)
         self._older, self._committed = self._committed - current, current
         state.checkpoint_seconds += (took := time.perf_counter() - started)
-        self._due = started + (self._saved_bytes > NEGLIGIBLE_BYTES) * took / MOST_SHARE_OF_TIME
+        wait = min(took / MOST_SHARE_OF_TIME, MOST_SECONDS_APART)
+        self._due = started + wait * (self._saved_bytes > NEGLIGIBLE_BYTES)
 
     def save_final_weights(self, weights: Tensors, local_weights: Iterable[Tensors]) -> None:
         write_atomically(self._folder.weights_file, safetensors.torch.save(weights))
@@ -127,7 +134,7 @@ class Checkpoint:
     def _write(self, stem: str, content: bytes, suffix: str) -> str:
         # A new name each time: two contents may share a checksum.
         name = f"{stem}-{time.time_ns():x}-{zlib.crc32(content):08x}{suffix}"
-        write_atomically(self._folder.checkpoint / name, content)
+        write_atomically(self._folder.checkpoint / name, content, flush=suffix == ".json")
         self._saved_bytes += len(content)
         return name
 
