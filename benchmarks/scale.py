@@ -99,6 +99,7 @@ def _write_noise(folder: Path, count: int) -> None:
         parent = folder / "noise" / ("train" if number < train else "test") / str(labels[number])
         parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(parent / f"{number}.jpg")
+    os.sync()  # or writing these back would be timed too
 
 
 def _plan(dataset: dict[str, Any]) -> tuple[float, float]:

@@ -29,6 +29,7 @@ def assert_same(first, second):
             assert_identical(first.weights(run_id, client), second.weights(run_id, client))
 
 
+@pytest.mark.kills
 def test_fifty_kills_change_no_bit(spec_file):
     train = EVERYTHING_RANDOM["train"] | {"rounds": 16, "schedule": "constant", "lr": 0.01}
     spec = spec_file(**EVERYTHING_RANDOM | {"algorithms": ALGORITHMS, "train": train})

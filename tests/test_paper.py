@@ -64,6 +64,7 @@ def test_one_model_has_one_recipe_and_one_figure_in_every_study():
             assert figures.setdefault(run, accuracy) == accuracy
 
 
+@pytest.mark.paper
 def test_every_variant_is_within_5_percent_of_the_papers_compute():
     for choice in (cell.architecture for cell in cells("paper-pretrain")):
         with torch.device("meta"):
