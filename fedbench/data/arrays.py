@@ -136,11 +136,11 @@ class Dataset:
         subset, origin = copy.copy(self), "train" if held_out else "test"
         for cached in ("images", "hashes", "digest"):
             vars(subset).pop(cached, None)
+        subset._keep_images(train, test, held_out)  # while its labels are still the old ones
         for column in ("y", "client", "group"):
             for split, source, chosen in (("train", "train", train), ("test", origin, test)):
                 values = getattr(self, f"{column}_{source}")
                 setattr(subset, f"{column}_{split}", None if values is None else values[chosen])
-        subset._keep_images(train, test, held_out)
         subset.held_out = held_out
         return subset
 

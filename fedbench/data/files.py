@@ -22,6 +22,7 @@ from fedbench.hashing import digest
 
 MOST_BYTES_IN_MEMORY = 2**26
 IMAGES_CHECKED = 64
+NOT_CACHED = (OSError, ValueError, EOFError)  # missing, or damaged
 DECODER_VERSION = 1  # raise it when the same files would give other pixels
 PIXELS, HASHES = "pixels.npy", "hashes.npy"
 
@@ -58,7 +59,10 @@ class ImageFiles(Dataset):
         self._resize, self._white_level = resize, white_level or decoding.FULL_WHITE
         labels, clients = (y_train, y_test), (client_train, client_test)
         self._label((len(train), len(test)), labels, clients, (group_train, group_test), classes)
-        self._train_size = len(train)
+
+    @property
+    def _train_size(self) -> int:
+        return len(self.y_train)
 
     def name_of(self, image: int) -> str:
         source = self._sources[image]
@@ -66,18 +70,18 @@ class ImageFiles(Dataset):
 
     def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
         kept = np.concatenate([train, test if held_out else test + self._train_size])
-        self._sources, self._train_size = [self._sources[at] for at in kept], len(train)
+        self._sources = [self._sources[at] for at in kept]
 
     def _load(self) -> Images:
         """The cache is by content. A note of the files' state saves reading them all to find it."""
         cache, state = cache_folder("images"), self._state()
         note = cache / f"{state}.txt"
-        with suppress(OSError, ValueError, EOFError):
+        with suppress(*NOT_CACHED):
             return self._mapped(cache / note.read_text(encoding="ascii"))
         folder = cache / digest([self._content(), self._resize, self._white_level, DECODER_VERSION])
         try:
             images = self._mapped(folder)
-        except (OSError, ValueError, EOFError):  # not there, or damaged
+        except NOT_CACHED:
             try:
                 images = self._decode(self._resize, folder, state)
             except decoding.NeedsResizing:
@@ -96,7 +100,7 @@ class ImageFiles(Dataset):
                 self._encoded_bytes += len(source)
                 continue
             try:
-                found = os.stat(source)  # noqa: PTH116, as a Path takes five times as long
+                found = os.stat(source)  # noqa: PTH116, to make no Path for each file
             except OSError as error:
                 problems.append(f"{source} ({error.strerror})")
                 continue
@@ -128,7 +132,7 @@ class ImageFiles(Dataset):
                     pixels[at] = image
                 return Images(pixels[: self._train_size], pixels[self._train_size :])
             with filling(folder) as unfinished:
-                with suppress(OSError, ValueError, EOFError):  # another process did, as we waited
+                with suppress(*NOT_CACHED):  # another process did, as we waited
                     return self._mapped(folder)
                 hashes = _write(every, count, first, unfinished)
                 if self._state() != state:

@@ -55,7 +55,7 @@ class Subjects:
             except Absent as absent:
                 warnings.warn(f"{choice.label} is left out: {absent.problem}", stacklevel=1)
             for cell in design.cells(choice, bool(data and data.client_train is not None)):
-                facts = (cell.architecture.options, cell.train.image_size, data and id(data))
+                facts = (cell.architecture.options, cell.train.image_size, id(data))
                 if (key := (cell.architecture.label, repr(facts))) not in seen:
                     seen.add(key)
                     self._add_architecture(cell.architecture, cell.train.image_size, data)

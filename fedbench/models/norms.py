@@ -57,18 +57,19 @@ def _like(old: nn.Module, kind: str) -> nn.Module:
     if not (is_known and isinstance(weight, Tensor) and weight.ndim == 1):
         raise _refusal(f"has a {type(old).__name__} layer that cannot be replaced")
     channels = len(weight)
-    groups = {"num_groups": _groups(channels)} if kind == "gn" else {}
+    groups = _groups(channels)
     new: nn.Module
     if isinstance(old, tuple(_WITH_ACTIVATION.values())):
-        new = _WITH_ACTIVATION[kind](channels, **groups)
+        options = {"num_groups": groups} if kind == "gn" else {}
+        new = _WITH_ACTIVATION[kind](channels, **options)
         new.act = old.act
     elif _takes_channels_first(old, channels):
         plain = {"bn": nn.BatchNorm2d, "ln": LayerNorm2d}
-        new = nn.GroupNorm(_groups(channels), channels) if groups else plain[kind](channels)
+        new = nn.GroupNorm(groups, channels) if kind == "gn" else plain[kind](channels)
     elif kind == "bn":
         new = ChannelsLastBatchNorm(channels)
     elif isinstance(old, nn.LayerNorm):
-        new = ChannelsLastGroupNorm(_groups(channels), channels)
+        new = ChannelsLastGroupNorm(groups, channels)
     else:
         raise _refusal(f"has a {type(old).__name__} layer that cannot be replaced")
     new.weight, new.bias = old.weight, old.bias  # ResNet starts some of them at zero
