@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import fedbench
 from fedbench.cli import app
+from fedbench.engine.federation import Federation
 from fedbench.registry.catalog import Catalog
 from fedbench.registry.plugins import program_entries
 
@@ -85,3 +86,11 @@ def start(tmp_path):
     )
     torch.save(model.state_dict(), tmp_path / "start.pt")
     return model
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """A list that grows by one with each round that is trained."""
+    rounds, run_round = [], Federation.run_round
+    monkeypatch.setattr(Federation, "run_round", lambda *a: rounds.append(1) or run_round(*a))
+    return rounds

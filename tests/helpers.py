@@ -1,10 +1,15 @@
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pytest
 import torch
 
+from fedbench.engine.federation import Federation
 from fedbench.paths import Paths
 from fedbench.registry.catalog import Catalog
 
@@ -12,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PLUGINS = sorted(map(str, (Path(__file__).parent / "plugins").glob("*.py")))
 CLIENT_SIZES = (7, 19, 34)
 CLASSES = 3
+NO_NORM = [{"name": "net", "batch_norm": False}]
 EVERYTHING_RANDOM = {
     "architectures": [{"name": "net", "dropout": 0.3}],
     "train": {
@@ -89,3 +95,31 @@ def run_python(*arguments, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def forbid_training(monkeypatch):
+    monkeypatch.setattr(Federation, "run_round", lambda *_: pytest.fail("it trained"))
+
+
+def wait_for(condition):
+    for _ in range(2400):
+        if condition():
+            return
+        time.sleep(0.05)
+    pytest.fail("gave up waiting")
+
+
+def assert_same(first, second):
+    pd.testing.assert_frame_equal(first.curves, second.curves, check_exact=True)
+    assert set(first.runs.status) == {"done"}
+    for run_id in first.runs.run_id:
+        assert_identical(first.weights(run_id), second.weights(run_id))
+
+
+def text(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def example(page, language):
+    (block,) = re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+    return block

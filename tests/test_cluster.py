@@ -1,26 +1,20 @@
 """Real Ray clusters, with loopback as their only network."""
 
 import json
-import os
-import secrets
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
-from helpers import EVERYTHING_RANDOM, PLUGINS, ROOT
+from helpers import EVERYTHING_RANDOM, PLUGINS, ROOT, assert_same
+from isolation import run_isolated
 from stand_ins import png, write_files
-from test_scheduling import assert_same
 
 import fedbench
-from benchmarks.speed.peers import isolated
 from fedbench.cluster.node import Needs, software
 from fedbench.runner.staging import staging_folder
 
-ENDING_WITH_ALL_IT_STARTS = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
 GATED = """
 import os, time, fedbench
 from pathlib import Path
@@ -40,33 +34,6 @@ class Gated(fedbench.Algorithm):
                     time.sleep(600)
         server.weights.add_(server.update, alpha=GAIN)
 """
-
-
-def run_isolated(*command, prepares_ray=True):
-    """It also fails if any Python process so much as tries to reach another host."""
-    write_files(".", {"audit/sitecustomize.py": (ROOT / "tests/audit.py").read_text()})
-    with tempfile.TemporaryDirectory() as scratch:  # short, for Ray's sockets
-        command, environment = isolated(list(map(str, command)), Path(scratch))
-        environment |= {
-            "FEDBENCH_CACHE": os.environ["FEDBENCH_CACHE"],
-            "TEST_FOLDER": str(Path.cwd()),
-            "PYTHONPATH": str(Path("audit").resolve()),
-            "RAY_AUTH_TOKEN": secrets.token_hex(),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        }
-        if not prepares_ray:  # so fedbench must; the audit hook stands behind it
-            Path(scratch, "ray_bootstrap_config.yaml").unlink()
-            del environment["RAY_AUTH_TOKEN"]
-        done = subprocess.run(
-            [*ENDING_WITH_ALL_IT_STARTS, *command],
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
-    assert Path("audited").exists()
-    assert not Path("connections.log").exists(), Path("connections.log").read_text()
-    return done
 
 
 @pytest.mark.cluster

@@ -6,9 +6,8 @@ import venv
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
-from test_cluster import run_isolated
-from test_docs import example
+from helpers import ROOT, example
+from isolation import run_isolated
 
 FEDML_RECIPE = {"momentum": 0, "schedule": "constant"}
 MISTRANSLATED = """

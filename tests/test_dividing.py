@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from test_scheduling import NO_NORM, assert_same, trained  # noqa: F401
+from helpers import NO_NORM, assert_same
 
 import fedbench
 from fedbench.planning.plan import plan
@@ -19,7 +19,7 @@ STUDY = {"architectures": [*NO_NORM, "net"], "algorithms": ["fedavg", "fedbn"], 
 
 
 @pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2, 3)])
-def test_shards_train_each_run_once_whatever_they_count_from(sweep, spec, trained, numbers):  # noqa: F811
+def test_shards_train_each_run_once_whatever_they_count_from(sweep, spec, trained, numbers):
     parts = [fedbench.sweep(spec(**STUDY), "out", workers=0, shard=f"{n}/3") for n in numbers]
     assert [part.runs.same_as.isna().sum() for part in parts] == [3, 3, 3]
     assert all(part.runs.architecture_label.nunique() == 2 for part in parts)

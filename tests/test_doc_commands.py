@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
-from helpers import ROOT
-from test_docs import example, text
+from helpers import ROOT, example, text
 
 import fedbench
 from fedbench.cli import app

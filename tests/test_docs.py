@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT
+from helpers import ROOT, example, text
 from stand_ins import png, write_files
 
 import fedbench
@@ -15,15 +15,6 @@ from fedbench.spec.recipe import PIPELINES, Augment, Train
 from fedbench.spec.schema import Spec, Tune
 from fedbench.spec.source import read_spec
 from fedbench.spec.yaml_text import parse_yaml
-
-
-def text(page):
-    return (ROOT / page).read_text(encoding="utf-8")
-
-
-def example(page, language):
-    (block,) = re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
-    return block
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,13 @@ def test_imports_follow_the_documented_order():
     ] == []
 
 
+def test_no_test_module_imports_another():
+    imported = {node.module for node in nodes("tests/*.py") if isinstance(node, ast.ImportFrom)}
+    imported |= {node.names[0].name for node in nodes("tests/*.py") if isinstance(node, ast.Import)}
+    assert "helpers" in imported
+    assert [name for name in imported if name.startswith("test_")] == []
+
+
 def test_no_modules_import_one_another_in_a_circle():
     order = list(graphlib.TopologicalSorter(imports()).static_order())
     assert order.index("fedbench.errors") < order.index("fedbench.cli")

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import PLAIN_SGD, assert_identical, largest_gap, only_weights
-from test_sweep import forbid_training
+from helpers import PLAIN_SGD, assert_identical, forbid_training, largest_gap, only_weights
 from torch import nn
 
 import fedbench

@@ -7,14 +7,19 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from helpers import EVERYTHING_RANDOM, ROOT, assert_identical, make_arrays
-from test_sweep import forbid_training
+from helpers import (
+    EVERYTHING_RANDOM,
+    NO_NORM,
+    ROOT,
+    assert_identical,
+    assert_same,
+    forbid_training,
+    make_arrays,
+)
 
 import fedbench
-from fedbench.engine.federation import Federation
 from fedbench.runner.crew import Crew
 from fedbench.spec.source import read_spec
 from fedbench.speed.forks import can_fork, extra_forks
@@ -22,15 +27,6 @@ from fedbench.speed.paths import FastPaths
 from fedbench.sweeping import estimate
 from fedbench.sweeping.probe import Costs
 from fedbench.sweeping.sweeper import Sweep
-
-NO_NORM = [{"name": "net", "batch_norm": False}]
-
-
-def assert_same(first, second):
-    pd.testing.assert_frame_equal(first.curves, second.curves, check_exact=True)
-    assert set(first.runs.status) == {"done"}
-    for run_id in first.runs.run_id:
-        assert_identical(first.weights(run_id), second.weights(run_id))
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
@@ -129,13 +125,6 @@ def test_an_algorithm_that_changes_the_model_is_no_twin(sweep):
 )
 def test_a_small_cohorts_last_clients_share_the_cores(cohort, cores, extra):
     assert extra_forks(cohort, cores) == extra
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    rounds, run_round = [], Federation.run_round
-    monkeypatch.setattr(Federation, "run_round", lambda f: rounds.append(1) or run_round(f))
-    return rounds
 
 
 def test_fedbn_without_batch_norm_is_trained_once(sweep, trained):

@@ -9,9 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from helpers import ROOT, contents, run_python
+from helpers import ROOT, contents, run_python, text
 from stand_ins import png, write_files
-from test_docs import text
 
 import fedbench
 from fedbench.hashing import digest

@@ -6,29 +6,23 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from helpers import EVERYTHING_RANDOM, assert_identical, only_weights, run_python
+from helpers import (
+    EVERYTHING_RANDOM,
+    assert_identical,
+    forbid_training,
+    only_weights,
+    run_python,
+    wait_for,
+)
 
 import fedbench
 from fedbench.engine.federation import Federation
 from fedbench.store.folders import RunFolder, StudyFolder
-
-
-def forbid_training(monkeypatch):
-    monkeypatch.setattr(Federation, "run_round", lambda _: pytest.fail("it trained"))
-
-
-def wait_for(condition):
-    for _ in range(2400):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("gave up waiting")
 
 
 def is_alive(pid):

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import make_arrays
+from optuna_studies import entries, states, studies
 from PIL import Image
 from stand_ins import png, write_files
-from test_tuning_studies import entries, states, studies
 
 import fedbench
 from fedbench.runner.job import Job

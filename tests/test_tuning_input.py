@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from test_sweep import forbid_training
+from helpers import forbid_training
 
 import fedbench
 

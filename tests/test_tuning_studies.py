@@ -11,29 +11,12 @@ from pathlib import Path
 import optuna
 import pandas as pd
 import pytest
-import yaml
-from helpers import run_python
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
-from test_sweep import forbid_training, wait_for
+from helpers import forbid_training, run_python, wait_for
+from optuna_studies import entries, states, studies
 
 from fedbench.tuning.search import Attempt
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of its range")
-
-
-def studies(out="out"):
-    storage = JournalStorage(JournalFileBackend(f"{out}/tuning/journal.log"))
-    names = optuna.get_all_study_names(storage)
-    return [optuna.load_study(study_name=name, storage=storage) for name in names]
-
-
-def states(out="out"):
-    return [trial.state.name for study in studies(out) for trial in study.trials]
-
-
-def entries(tuned):
-    return yaml.safe_load(Path(tuned).read_bytes())["tuned"]["entries"]
 
 
 def test_a_kill_as_a_trial_is_pruned_leaves_it_pruned(tune, monkeypatch):

@@ -1,0 +1,115 @@
+"""What users wrote against a release, or stored with one, still works. See releases/README.md."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import safetensors.torch
+from helpers import ROOT, contents, forbid_training, largest_gap, only_weights
+from releases.surface import surface
+
+import fedbench
+from fedbench.planning.plan import plan
+from fedbench.registry.catalog import Catalog
+from fedbench.spec.source import read_spec, studies
+
+RELEASE = ROOT / "tests/releases/format-1"
+ROUNDING = 1e-6  # Another CPU may take other kernels.
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*later sweep replaced", "ignore:.*edge of its")
+
+
+@pytest.fixture(autouse=True)
+def _released_files(_isolated):
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+
+
+def released(name):
+    return json.loads((RELEASE / name).read_bytes())
+
+
+def assert_has_all_of(frame, file, **options):
+    frame.to_csv("now.csv", index=False)
+    before, now = (pd.read_csv(each, dtype={"run_id": str}) for each in (file, "now.csv"))
+    pd.testing.assert_frame_equal(now[before.columns], before, **options)
+
+
+def test_a_folder_opens_whole_and_is_left_as_it_was(cli):
+    results = fedbench.load("out")
+    for name in ("runs", "curves", "classes"):
+        assert_has_all_of(getattr(results, name), f"{name}.csv", check_exact=True)
+    for run_id in results.runs.query("status == 'done'").run_id:
+        assert results.weights(run_id, client=2).keys() == results.weights(run_id).keys()
+    for format_name in ("table", "markdown", "csv", "json", "latex"):
+        assert "median" in cli("leaderboard", "out", "--format", format_name).stdout
+    assert contents("out") == contents(RELEASE / "out")
+
+
+def test_the_leaderboard_keeps_its_columns_and_numbers(cli):
+    Path("board.csv").write_text(cli("leaderboard", "out", "--format", "csv").stdout)
+    assert_has_all_of(pd.read_csv("board.csv"), "out/leaderboard.csv")
+
+
+@pytest.mark.slow
+def test_a_folder_is_published(cli):
+    assert cli("publish", "out", "--site", "site").exit_code == 0
+    assert len(fedbench.load("site").runs) == 9
+
+
+def test_a_sweep_of_its_spec_trains_nothing(monkeypatch):
+    forbid_training(monkeypatch)
+    assert list(fedbench.sweep("spec.yaml", "out", workers=0).runs.status) == ["done"] * 8
+
+
+def test_the_stopped_run_resumes_to_the_released_weights(monkeypatch):
+    monkeypatch.setenv("STOP_IN_ROUND", "2")  # It would stop a run that started again.
+    results = fedbench.sweep("stopped.yaml", "out", workers=0)
+    expected = safetensors.torch.load_file("stopped-weights.safetensors")
+    assert largest_gap(only_weights(results), expected) < ROUNDING
+    assert list(results.curves["round"]) == [1, 2, 3, 4]
+
+
+def test_training_again_gives_the_released_weights():
+    before, now = fedbench.load("out"), fedbench.sweep("spec.yaml", "again", workers=0)
+    for run_id in now.runs.run_id:
+        for client in (None, 1):
+            gap = largest_gap(before.weights(run_id, client), now.weights(run_id, client))
+            assert gap < 10 * ROUNDING
+
+
+def test_the_tuning_extends():
+    before = set(Path("out/tuning/runs").iterdir())
+    assert_has_all_of(fedbench.tune("tune.yaml", 3, "out", workers=0).trials, "three-trials.csv")
+    assert len(set(Path("out/tuning/runs").iterdir()) - before) == 2
+
+
+def test_the_tuned_spec_is_swept_as_tuned():
+    runs = plan(read_spec("out/tuned.yaml")).runs
+    assert [(run.listing.tuning.trials, run.listing.tuning.is_stale) for run in runs] == [
+        (2, False)
+    ] * 2
+
+
+@pytest.mark.parametrize("case", released("ids.json"), ids=["algorithms", "models", "partitions"])
+def test_built_ins_keep_their_run_ids(case):
+    assert [run.listing.run_id for run in plan(read_spec(case["spec"])).runs] == case["ids"]
+
+
+@pytest.mark.parametrize("part", ["flags", "keys", "entries", "studies"])
+def test_released_names_keep_their_defaults(part):
+    before = released("surface.json")[part]
+    now = (surface(Catalog()) | {"studies": dict.fromkeys(studies(), "")})[part]
+    assert {name: now.get(name) for name in before} == before
+
+
+def test_released_calls_still_bind():
+    """A parameter may be added at the end, if it has a default."""
+    now = surface(Catalog())["python"]
+    for name, before in released("surface.json")["python"].items():
+        added = [each for each in now[name] if each not in before]
+        assert [each for each in now[name] if each in before] == before, name
+        assert all(default is not None for _, _, default in added), name
+        positional = [each for each in before if each[1] == "POSITIONAL_OR_KEYWORD"]
+        assert now[name][: len(positional)] == positional, name
