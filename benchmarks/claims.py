@@ -14,7 +14,7 @@ import yaml
 from pydantic import BaseModel
 
 import fedbench
-from fedbench.report.inference import ALPHA, Estimate, paired, quantile
+from fedbench.report.statistics import ALPHA, Estimate, paired, quantile
 
 LABELS = ["partition_label", "architecture_label", "algorithm_label"]
 UNITS = {"accuracy": "points", "drop": "points", "rounds": "rounds", "tms": "million"}
@@ -34,7 +34,7 @@ class Claim(BaseModel, extra="forbid"):
 
 class Side(NamedTuple):
     scores: "pd.Series[float]"  # by seed; higher is better, and NaN is a lost seed
-    grain: float
+    resolution: float
     is_flattered: bool = False  # by a miss of the target, which counts as one more round
 
 
@@ -54,24 +54,24 @@ class Lead(NamedTuple):
 def side(runs: pd.DataFrame, measure: str, labels: list[str]) -> Side:
     if measure == "drop":
         even, skewed = (side(runs, "accuracy", [*labels, each]) for each in ("split-1", "split-3"))
-        return Side(skewed.scores - even.scores, even.grain)
+        return Side(skewed.scores - even.scores, even.resolution)
     own = runs[runs[LABELS].isin(labels).sum(axis=1) == len(labels)]
     if own.empty:
         raise ValueError(f"{labels} has no runs")
     if measure == "accuracy":
-        scores, grain, has_missed = 100 * own.accuracy, 100 / own.test_images.min(), False
+        scores, resolution, has_missed = 100 * own.accuracy, 100 / own.test_images.min(), False
     else:
         unit = own.parameters / 1e6 if measure == "tms" else 1
         scores = -unit * own.rounds_to_target.clip(upper=own.rounds_done + 1)
-        grain, has_missed = np.max(unit), bool(np.isinf(own.rounds_to_target).any())
+        resolution, has_missed = np.max(unit), bool(np.isinf(own.rounds_to_target).any())
     by_cell = own.assign(score=scores.where(own.status == "done")).pivot(
         index="seed", columns=LABELS, values="score"
     )
-    return Side(by_cell.mean(axis=1, skipna=False), float(grain), has_missed)
+    return Side(by_cell.mean(axis=1, skipna=False), float(resolution), has_missed)
 
 
 def lead(name: str, first: Side, second: Side) -> Lead:
-    gap = paired(dict(first.scores), dict(second.scores), max(first.grain, second.grain))
+    gap = paired(dict(first.scores), dict(second.scores), max(first.resolution, second.resolution))
     is_whole = bool((first.scores - second.scores).notna().all())
     return Lead(
         name, gap, is_whole and not first.is_flattered, is_whole and not second.is_flattered

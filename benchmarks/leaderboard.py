@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 import fedbench
-from fedbench.store.folders import StudyFolder
-from fedbench.store.records import Study
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import SweepRecord
 
 SPEC = {
     "datasets": ["digits"],
@@ -26,20 +26,22 @@ def main(architectures: int = 200, algorithms: int = 10, seeds: int = 5, rounds:
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         fedbench.sweep(SPEC, Path(name, "real"), workers=0)
-        (real,) = StudyFolder(Path(name, "real")).runs()
-        listing, state = real.listing(), real.state()
-        (folder := StudyFolder(Path(name, "large"))).write_study(Study(name="large", target=0.9))
+        (real,) = OutputFolder(Path(name, "real")).runs()
+        record, state = real.record(), real.state()
+        (folder := OutputFolder(Path(name, "large"))).write_sweep_record(
+            SweepRecord(name="large", target=0.9)
+        )
         for at, (row, column, seed) in enumerate(np.ndindex(architectures, algorithms, seeds)):
             labels = {"architecture": f"architecture {row}", "algorithm": f"algorithm {column}"}
-            listing.run_id, listing.settings_id, listing.position = f"{at}", f"{row} {column}", at
-            listing.labels, listing.settings["seed"] = (
-                listing.labels.model_copy(update=labels),
+            record.run_id, record.settings_id, record.position = f"{at}", f"{row} {column}", at
+            record.labels, record.settings["seed"] = (
+                record.labels.model_copy(update=labels),
                 seed,
             )
             state.curve = {each: np.sort(rng.random(rounds)).tolist() for each in state.curve}
             state.curve["round"] = [*range(1, rounds + 1)]
-            (run := folder.run(listing.run_id)).path.mkdir(parents=True)
-            listing.write(run.path / "run.json", flush=False)
+            (run := folder.run(record.run_id)).path.mkdir(parents=True)
+            record.write(run.path / "run.json", flush=False)
             run.commit(state, flush=False)
         for kind in ("table", "markdown", "csv", "json", "latex"):
             command = [sys.executable, "-m", "fedbench", "leaderboard", str(folder.path)]

@@ -142,7 +142,7 @@ def _write_noise(folder: Path, count: int) -> None:
 
 def _plan(dataset: dict[str, Any]) -> tuple[float, float]:
     """Seconds, and the MB that it adds to the peak of planning a tiny sweep."""
-    from fedbench.planning.plan import plan
+    from fedbench.experiments.planning.planner import plan
     from fedbench.spec.source import read_spec
 
     spec = {"architectures": [{"name": "vit", "size": "nano"}], "algorithms": ["fedavg"]}

@@ -30,7 +30,7 @@ SPLITS = {
 }
 OPTIONAL: tuple[Role, ...] = ("split", "client", "group")
 SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 @fedbench.dataset("manifest", version=1)
@@ -47,10 +47,9 @@ def manifest(
     try:
         table = fedbench.read_table(path, [names["path"], names["label"]], sheet=sheet)
     except fedbench.InputError as error:
-        mend = ". To use other names, set columns: {path: ..., label: ...}"
-        raise fedbench.InputError(
-            f"{error}{mend * ('no row names' in str(error))}", "path"
-        ) from None
+        hint = ". To use other names, set columns: {path: ..., label: ...}"
+        lacks_columns = isinstance(error, LookupError)
+        raise fedbench.InputError(f"{error}{hint if lacks_columns else ''}", "path") from None
     try:
         found = {role: table.column(name) for role, name in names.items()}
         cells = _present(found, names, columns or {}, table.header)
@@ -179,7 +178,7 @@ def _find_files(cells: Cells, root: Path) -> dict[int, Path]:
     ]:
         raise fedbench.InputError(
             f"{len(missing)} of its images are not in {root}; make their paths relative to it, or "
-            "to a folder that you give as images:\n  " + "\n  ".join(missing[:MOST_NAMED])
+            "to a folder that you give as images:\n  " + "\n  ".join(missing[:MAX_NAMED])
         )
     rows: dict[Path, int] = {}
     for row, file in files.items():
@@ -235,7 +234,7 @@ def _assemble(
     for row, name in labels.items():
         if name in SPREADSHEET_ERRORS or (titles and name not in titles):
             raise fedbench.InputError(
-                f"row {row} has the label {name!r}; mend it, or remove the row"
+                f"row {row} has the label {name!r}; fix it, or remove the row"
             )
     classes = sorted(
         {labels[row] for row in train}, key=lambda n: (is_numbered and int(n), _key(n))
@@ -245,7 +244,7 @@ def _assemble(
         if labels[row] not in numbers:
             raise fedbench.InputError(
                 f"row {row} is a test image of {labels[row]!r}, and no training image is; "
-                "mend its label, or remove it"
+                "fix its label, or remove it"
             )
     owners: dict[str, Any] = {}
     for role in ("client", "group"):

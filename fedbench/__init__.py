@@ -3,24 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fedbench.errors import InputError
+from fedbench.utils.errors import InputError
 from fedbench.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from fedbench.checks.conformance import check
-    from fedbench.data.arrays import Dataset
+    from fedbench.data.dataset import Dataset
     from fedbench.data.downloads import download
-    from fedbench.data.files import ImageFiles
-    from fedbench.data.tables import read_table
-    from fedbench.hooks import Algorithm, Batch, Extra, Server, Visit
-    from fedbench.models.blueprint import create_model
+    from fedbench.data.image_files import ImageFiles
+    from fedbench.data.spreadsheets import read_table
+    from fedbench.experiments.sweep import sweep
+    from fedbench.experiments.tuning.tune import Tuned, tune
+    from fedbench.hooks import Algorithm, Batch, Extra, Server, Visit, hook
+    from fedbench.models.model_spec import create_model
     from fedbench.registry.plugins import algorithm, architecture, dataset
     from fedbench.report.results import Results, load
     from fedbench.spec.ranges import Range
-    from fedbench.sweeping.sweeper import sweep
-    from fedbench.tuning.tuner import Tuned, tune
+    from fedbench.tools.check import check
+    from fedbench.utils.added import Added
 
 __all__ = [
+    "Added",
     "Algorithm",
     "Batch",
     "Dataset",
@@ -38,6 +40,7 @@ __all__ = [
     "create_model",
     "dataset",
     "download",
+    "hook",
     "load",
     "read_table",
     "sweep",
@@ -45,25 +48,26 @@ __all__ = [
 ]
 
 # Imported on first use, so that `--help` and the reports start without torch.
-_HOMES = {
-    "checks.conformance": ("check",),
-    "data.arrays": ("Dataset",),
+_MODULES = {
+    "tools.check": ("check",),
+    "data.dataset": ("Dataset",),
     "data.downloads": ("download",),
-    "data.files": ("ImageFiles",),
-    "data.tables": ("read_table",),
-    "hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit"),
-    "models.blueprint": ("create_model",),
+    "data.image_files": ("ImageFiles",),
+    "data.spreadsheets": ("read_table",),
+    "hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit", "hook"),
+    "utils.added": ("Added",),
+    "models.model_spec": ("create_model",),
     "registry.plugins": ("algorithm", "architecture", "dataset"),
     "report.results": ("Results", "load"),
-    "sweeping.sweeper": ("sweep",),
+    "experiments.sweep": ("sweep",),
     "spec.ranges": ("Range",),
-    "tuning.tuner": ("Tuned", "tune"),
+    "experiments.tuning.tune": ("Tuned", "tune"),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
                 return getattr(import_module(f"fedbench.{module}"), name)
         raise AttributeError(f"module 'fedbench' has no attribute {name!r}")

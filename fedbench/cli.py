@@ -8,8 +8,8 @@ from typing import Annotated, Optional
 
 import typer
 
-from fedbench.errors import InputError, unknown
-from fedbench.messages import CRASHED, plain_messages
+from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.exits import CRASHED, plain_messages
 from fedbench.version import __version__
 
 Spec = Annotated[str, typer.Argument(help="A spec file, or the name of a study.")]
@@ -78,22 +78,22 @@ def sweep(
     ] = False,
 ) -> None:
     """Train the runs that are missing, then print the leaderboards."""
-    from fedbench.report.boards import build_report
+    from fedbench.experiments.workers.factory import make_pool
+    from fedbench.report.leaderboards import build_report
     from fedbench.report.terminal import make_console, print_report
     from fedbench.spec.source import read_spec
-    from fedbench.sweeping.hiring import make_crew
 
     with plain_messages(interrupted="the same command goes on from the last checkpoints"):
         source, console = read_spec(spec, assignments or ()), make_console()
         if dry_run and ray:
             raise InputError("times this machine alone; leave out --ray", "--dry-run")
-        crew = make_crew(device, workers, runs_per_gpu, ray)
-        with nullcontext() if dry_run else crew:
-            from fedbench.sweeping.sweeper import Sweep  # torch loads here as in the first worker
+        pool = make_pool(device, workers, runs_per_gpu, ray)
+        with nullcontext() if dry_run else pool:
+            from fedbench.experiments.sweep import Sweep  # torch loads here as in the first worker
 
-            planned = Sweep(source, out, crew, fast, shard=shard, dry=dry_run)
+            planned = Sweep(source, out, pool, fast, shard=shard, dry=dry_run)
             if dry_run:
-                from fedbench.sweeping.preview import print_preview
+                from fedbench.experiments.dry_run import print_preview
 
                 print_preview(console, planned)
                 return
@@ -127,16 +127,16 @@ def tune(
     assignments: Assignments = None,
 ) -> None:
     """Give every entry the same Optuna budget on validation images, and write tuned.yaml."""
+    from fedbench.experiments.workers.factory import make_pool
     from fedbench.report.terminal import make_console
     from fedbench.spec.source import read_spec
-    from fedbench.sweeping.hiring import make_crew
 
     with plain_messages(interrupted="the same command goes on from the last checkpoints"):
         source = read_spec(spec, assignments or ())
-        with make_crew(device, workers, runs_per_gpu, ray) as crew:
-            from fedbench.tuning.tuner import Tuner
+        with make_pool(device, workers, runs_per_gpu, ray) as pool:
+            from fedbench.experiments.tuning.tune import Tuner
 
-            tuned = Tuner(source, trials, out, crew, fast).run(make_console(), storage)
+            tuned = Tuner(source, trials, out, pool, fast).run(make_console(), storage)
     if tuned.crashes:
         raise typer.Exit(CRASHED)
 
@@ -150,15 +150,15 @@ def leaderboard(
     ] = "table",
 ) -> None:
     """Print a folder's leaderboards, and whether their differences are real."""
-    from fedbench.report.boards import build_report
     from fedbench.report.formats import FORMATS
+    from fedbench.report.leaderboards import build_report
     from fedbench.report.terminal import make_console, print_report
-    from fedbench.store.folders import StudyFolder
+    from fedbench.store.folders import OutputFolder
 
     with plain_messages():
         if (name := format_name.casefold()) not in (names := ("table", *FORMATS)):
             raise InputError(unknown("format", format_name, names), "--format")
-        report = build_report(StudyFolder(folder.expanduser()), target)
+        report = build_report(OutputFolder(folder.expanduser()), target)
         if name == "table":
             print_report(make_console(), report)
         else:
@@ -175,7 +175,7 @@ def publish(
     ] = None,
 ) -> None:
     """Write a static site: tables, figures, and records that anyone can rebuild them from."""
-    from fedbench.publishing.publishing import publish
+    from fedbench.report.site.publish import publish
 
     with plain_messages(interrupted="the same command finishes the site"):
         publish([folder.expanduser() for folder in folders], site.expanduser(), target, name)
@@ -189,9 +189,9 @@ def crosscheck(
     assignments: Assignments = None,
 ) -> None:
     """Train each run here and in FedML's simulator, and compare their weights."""
-    from fedbench.checks.crosscheck import crosscheck
     from fedbench.report.terminal import make_console
     from fedbench.spec.source import read_spec
+    from fedbench.tools.crosscheck import crosscheck
 
     with plain_messages():
         agree = crosscheck(read_spec(spec, assignments or ()), tolerance, make_console())
@@ -220,18 +220,20 @@ def inspect(
     plugins: Plugins = None,
 ) -> None:
     """Show an architecture's figures, or a partition's images by client and class."""
-    from fedbench.inspection.inspecting import inspect
-    from fedbench.inspection.subjects import Subjects
+    from fedbench.tools.inspect.command import inspect
+    from fedbench.tools.inspect.selection import Selection
 
     with plain_messages():
-        subjects = Subjects(classes, image_size, seed)
-        inspect(name, subjects, assignments or (), plugins or (), plot=plot, csv=csv, export=export)
+        selection = Selection(classes, image_size, seed)
+        inspect(
+            name, selection, assignments or (), plugins or (), plot=plot, csv=csv, export=export
+        )
 
 
 @app.command("list")
 def list_entries(plugins: Plugins = None) -> None:
     """List the architectures, algorithms, datasets, partitions and studies."""
-    from fedbench.inspection.entries import print_entries
+    from fedbench.tools.list_entries import print_entries
 
     with plain_messages():
         print_entries(plugins or ())

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import fedbench
 from fedbench.cli import app
 from fedbench.engine.federation import Federation
-from fedbench.registry.catalog import Catalog
+from fedbench.registry.lookup import Registry
 from fedbench.registry.plugins import program_entries
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -82,7 +82,7 @@ def start(tmp_path):
     """A model whose weights are also in start.pt, for a sweep to begin from."""
     torch.manual_seed(1)
     model = (
-        Catalog(list(map(tmp_path.joinpath, PLUGINS))).find("architecture", "net").factory(CLASSES)
+        Registry(list(map(tmp_path.joinpath, PLUGINS))).find("architecture", "net").factory(CLASSES)
     )
     torch.save(model.state_dict(), tmp_path / "start.pt")
     return model

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from fedbench.engine.federation import Federation
-from fedbench.paths import Paths
-from fedbench.registry.catalog import Catalog
+from fedbench.registry.lookup import Registry
+from fedbench.utils.paths import Paths
 
 ROOT = Path(__file__).parents[1]
 PLUGINS = sorted(map(str, (Path(__file__).parent / "plugins").glob("*.py")))
@@ -65,7 +65,7 @@ def make_arrays(seed=0):
 
 
 def read_dataset(name, **options):
-    entry = Catalog().find("dataset", name)
+    entry = Registry().find("dataset", name)
     data = entry.call(entry.check(options, Paths()))
     assert data.digest  # files are decoded when first needed
     return data

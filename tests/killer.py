@@ -20,9 +20,9 @@ round_seconds = fedbench.load("undisturbed").runs.eval("seconds / rounds_done").
 for _ in range(int(kills)):
     listen, tell = os.pipe()
     # Clients' states in memory or on disk, and every checkpoint written or only some.
-    checkpoint.MOST_BYTES_HELD, checkpoint.NEGLIGIBLE_BYTES = rng.choices([0, 2**30], k=2)
+    checkpoint.MAX_BYTES_HELD, checkpoint.NEGLIGIBLE_BYTES = rng.choices([0, 2**30], k=2)
     if not (child := os.fork()):
-        Federation.run_round = lambda self, tell=tell: os.write(tell, b".") and run_round(self)
+        Federation.run_round = lambda *given, tell=tell: os.write(tell, b".") and run_round(*given)
         fedbench.sweep(spec, out, workers=0)
         os._exit(0)
     os.close(tell)

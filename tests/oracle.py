@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fedbench.hashing import stream
+from fedbench.utils.hashing import stream
 
 
 def as_input(pixels, mean=0.5, std=0.5):

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.hashing import digest
 from fedbench.report.results import CURVE_COLUMNS
-from fedbench.store.folders import StudyFolder
-from fedbench.store.records import Labels, Listing, State, Study
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import Labels, RunRecord, RunState, SweepRecord
+from fedbench.utils.hashing import digest
 
 NASTY = (
     r"=1+1 | <b>*x*</b> [red]_y_ 5% & $z$ \input{a} `c` </script><img src=x onerror=f()> {{7*7}}"
@@ -27,11 +27,11 @@ def store(
     data="",
     weights=None,
     state=None,
-    listing=None,
+    record=None,
     **train,
 ):
-    folder = StudyFolder(Path(out))
-    folder.write_study(Study(name="study", target=0.9))
+    folder = OutputFolder(Path(out))
+    folder.write_sweep_record(SweepRecord(name="study", target=0.9))
     labels = Labels(
         dataset="d", partition=partition, architecture=architecture, algorithm=algorithm
     )
@@ -40,35 +40,35 @@ def store(
     settings["train"] = {"rounds": 3, "eval_every": 1, "lr": 0.1} | train
     run = folder.run(digest([settings, seed]))
     facts = {"client_sizes": [1, 1], "ks": 0.5, "position": len(list(folder.runs()))}
-    run.write_listing(
-        Listing(
+    run.write_record(
+        RunRecord(
             run_id=run.path.name,
             settings_id=digest(settings),
             settings=settings | {"seed": seed},
             labels=labels,
             parameters=parameters,
-            **facts | (listing or {}),
+            **facts | (record or {}),
         )
     )
     rounds = [*range(1, len(accuracies) + 1)]
     sent = {name: [4 * parameters * each for each in rounds] for name in ("bytes_up", "bytes_down")}
     curve = {name: list(accuracies) for name in CURVE_COLUMNS} | {"round": rounds} | sent
-    run.commit(State(status=status, rounds_done=len(accuracies), curve=curve, **state or {}))
+    run.commit(RunState(status=status, rounds_done=len(accuracies), curve=curve, **state or {}))
 
 
 def store_a_study():
     """Two partitions, with misses, lost seeds, a gap in the table and a label full of markup."""
     rng = np.random.default_rng(0)
     models = {"net": (0.8, 12_250), "wide": (0.93, 2_125_000), NASTY: (0.9, 410_000_000)}
-    mishaps = {("net", "b", 1): "diverged", ("wide", "b", 2): "running"}
+    failures = {("net", "b", 1): "diverged", ("wide", "b", 2): "running"}
     for partition, ks in (("iid", 0.0), ("skewed", 0.6)):
-        listing = {"ks": ks, "classes": ["$a$", "b"], "class_counts": [[3, 0], [1, 2]]}
+        record = {"ks": ks, "classes": ["$a$", "b"], "class_counts": [[3, 0], [1, 2]]}
         for name, (ceiling, parameters) in models.items():
             for algorithm, gain in (("a", 0), ("b", 0.03), ("_c", -0.1))[: 2 + (name != "net")]:
                 for seed in range(4):
                     curve = (ceiling + gain - ks / 20) * (1 - 0.6 ** np.arange(1, 13))
                     curve = (curve + rng.normal(0, 0.01, 12)).round(3).tolist()
-                    status = mishaps.get((name, algorithm, seed), "done") if ks else "done"
-                    facts = {"algorithm": algorithm, "partition": partition, "listing": listing}
+                    status = failures.get((name, algorithm, seed), "done") if ks else "done"
+                    facts = {"algorithm": algorithm, "partition": partition, "record": record}
                     curve = curve if status == "done" else curve[:4]
                     store(name, curve, seed, status, parameters, rounds=12, **facts)

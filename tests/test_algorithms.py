@@ -15,7 +15,7 @@ from oracle import Oracle, as_input
 from torch.nn import functional as F
 
 import fedbench
-from fedbench.registry.catalog import Catalog
+from fedbench.registry.lookup import Registry
 
 FROM_START = [{"name": "net", "pretrained": "start.pt"}]
 ALGORITHMS = {
@@ -189,7 +189,7 @@ def test_bytes_are_what_would_be_sent(sweep, algorithm, cohort, up, down):
 
 def test_fedbn_finds_batch_norm_by_type():
     model = fedbench.create_model("resnet", 10, size="nano")
-    local = set(Catalog().find("algorithm", "fedbn").factory().local_tensors(model))
+    local = set(Registry().find("algorithm", "fedbn").factory().local_tensors(model))
     assert {"layer2.0.downsample.1.weight", "bn1.num_batches_tracked"} <= local
     assert set(model.state_dict()) - local == {
         name for name, p in model.named_parameters() if p.ndim > 1 or name == "fc.bias"

@@ -18,9 +18,9 @@ from torchvision import transforms
 from torchvision.transforms import functional as vision
 
 import fedbench
-from fedbench.augment import geometry, mixing, rand_augment
-from fedbench.augment.draws import Boxes, random_boxes
-from fedbench.engine.feed import Feed
+from fedbench.data.augment import geometry, mixing, rand_augment
+from fedbench.data.augment.draws import Boxes, random_boxes
+from fedbench.engine.batches import BatchLoader
 from fedbench.spec.recipe import PIPELINES, Train
 
 
@@ -165,7 +165,7 @@ def test_the_loss_is_that_of_the_mixed_labels(sweep, monkeypatch):
 def test_copies_of_one_image_come_out_differently(rng, pipeline, channels):
     pixels = (255 * photographs()).byte().permute(0, 2, 3, 1)[..., :channels].numpy()
     data = fedbench.Dataset(pixels, [0, 1], pixels, [0, 1])
-    feed = Feed(data, Train(augment=pipeline, image_size=32), torch.device("cpu"))
+    feed = BatchLoader(data, Train(augment=pipeline, image_size=32), torch.device("cpu"))
     images = feed.training_batch(np.zeros(200, np.int64), rng).images
     assert images.shape == (200, 3, 32, 32)
     assert images.isfinite().all()

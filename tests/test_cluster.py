@@ -12,8 +12,8 @@ from isolation import run_isolated
 from stand_ins import png, write_files
 
 import fedbench
-from fedbench.cluster.node import Needs, software
-from fedbench.runner.staging import staging_folder
+from fedbench.experiments.workers.ray_node import NodeRequirements, software
+from fedbench.experiments.workers.staging import staging_folder
 
 GATED = """
 import os, time, fedbench
@@ -55,7 +55,7 @@ def test_two_nodes_match_one_machine_though_one_is_killed(spec, monkeypatch):
     }
     write_files(".", images | {f"private/{name}": text for name, text in code.items()})
     with monkeypatch.context() as patch:  # so that the pixels are in a cache that no node sees
-        patch.setattr("fedbench.data.files.MOST_BYTES_IN_MEMORY", 0)
+        patch.setattr("fedbench.data.image_files.MAX_BYTES_IN_MEMORY", 0)
         local = fedbench.sweep("private/spec.yaml", "local", workers=0)
     tuned = fedbench.tune("private/tune.yaml", 3, "tuned-locally", workers=0)
 
@@ -99,9 +99,12 @@ def test_an_absent_cluster_is_refused(spec_file, address):
 def test_a_node_needs_our_code_our_files_and_our_locks(tmp_path):
     ours, none = software([]), frozenset()
     with staging_folder(tmp_path) as stage:
-        assert Needs(ours, stage, frozenset([tmp_path])).problem() is None
+        assert NodeRequirements(ours, stage, frozenset([tmp_path])).problem() is None
         for name in ("fedbench", "timm", "their_package"):
-            assert f"lacks this {name}" in Needs(ours | {name: "other"}, stage, none).problem()
-        assert "absent" in Needs(ours, stage, frozenset([tmp_path / "absent"])).problem()
+            assert (
+                f"lacks this {name}"
+                in NodeRequirements(ours | {name: "other"}, stage, none).problem()
+            )
+        assert "absent" in NodeRequirements(ours, stage, frozenset([tmp_path / "absent"])).problem()
     stage.mkdir()
-    assert "does not see our locks" in Needs(ours, stage, none).problem()
+    assert "does not see our locks" in NodeRequirements(ours, stage, none).problem()

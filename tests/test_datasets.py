@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import fedbench
-from fedbench.data import files
+from fedbench.data import image_files
 
 
 def save(path, pixels, **options):
@@ -110,7 +110,7 @@ def test_the_test_folder_may_have_another_name(scans):
 
 @pytest.fixture
 def on_disk(monkeypatch):
-    return lambda: monkeypatch.setattr(files, "MOST_BYTES_IN_MEMORY", 0)
+    return lambda: monkeypatch.setattr(image_files, "MAX_BYTES_IN_MEMORY", 0)
 
 
 def test_a_folder_that_is_decoded_to_disk_trains_the_same(scans, sweep, on_disk):

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, example, text
+from helpers import example, text
 from stand_ins import png, write_files
 
 import fedbench
-from fedbench.planning.plan import plan
-from fedbench.registry.catalog import Catalog
+from fedbench.experiments.planning.planner import plan
+from fedbench.registry.lookup import Registry
 from fedbench.spec.recipe import PIPELINES, Augment, Train
 from fedbench.spec.schema import Spec, Tune
 from fedbench.spec.source import read_spec
@@ -76,7 +76,7 @@ def test_a_consortiums_table_is_replayed():
     spec = yaml.safe_load(example("docs/data.md", "yaml"))
     spec |= {"architectures": {"name": "vit", "size": "nano"}, "algorithms": "fedavg"}
     (run,) = plan(read_spec(spec)).runs
-    assert (run.listing.client_sizes, run.listing.classes) == ([100, 175], ["3", "5", "8"])
+    assert (run.record.client_sizes, run.record.classes) == ([100, 175], ["3", "5", "8"])
 
 
 def test_the_model_example_runs():
@@ -91,16 +91,42 @@ def test_figure_6_is_drawn(sweep):
     assert Path("figure-6.png").stat().st_size
 
 
-def test_every_key_and_option_is_documented():
-    docs = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    names = [
-        *Spec.model_fields,
-        *Tune.model_fields,
-        *Train.model_fields,
-        *Augment.model_fields,
-        *PIPELINES,
-    ]
-    for kind in ("architecture", "algorithm", "dataset", "partition"):
-        for entry in Catalog().entries(kind):
-            names += [entry.name, *entry.aliases, *entry.defaults]
-    assert [name for name in names if not re.search(f"`{name}[`=:]", docs)] == []
+def names_in(passage):
+    return set(re.findall(r"`([\w-]+)[`=:]", passage))
+
+
+def passages_about(name, docs):
+    """The table rows that name it, and the sections whose heading does."""
+    rows = [row for row in re.findall(r"^\|.*", docs, re.MULTILINE) if name in names_in(row)]
+    sections = re.split(r"^(?=#+ )", docs, flags=re.MULTILINE)
+    return rows + [each for each in sections if name in names_in(each.partition("\n")[0])]
+
+
+def test_every_key_is_documented():
+    for page, names in (
+        ("docs/spec.md", [*Spec.model_fields, *Train.model_fields, *Augment.model_fields]),
+        ("docs/spec.md", PIPELINES),
+        ("docs/tuning.md", Tune.model_fields),
+    ):
+        assert set(names) - names_in(text(page)) == set()
+
+
+@pytest.mark.parametrize(
+    ("kind", "pages"),
+    [
+        ("architecture", ["architectures"]),
+        ("algorithm", ["algorithms"]),
+        ("dataset", ["data", "own-data"]),
+        ("partition", ["data"]),
+    ],
+)
+def test_every_option_is_documented_for_its_own_entry(kind, pages):
+    docs = "".join(text(f"docs/{page}.md") for page in pages)
+    missing = []
+    for entry in Registry().entries(kind):
+        common = entry.common_options(entry.defaults).keys()
+        assert common <= names_in(docs)
+        own = names_in(" ".join(passages_about(entry.name, docs)))
+        wanted = {entry.name, *entry.aliases, *entry.defaults} - common
+        missing += [f"{entry.name}: {name}" for name in wanted - own]
+    assert missing == []

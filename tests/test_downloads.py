@@ -15,7 +15,7 @@ from helpers import read_dataset
 from stand_ins import cifar_binary, fashion_files, write_archive
 
 import fedbench
-from fedbench.registry.catalog import Catalog
+from fedbench.registry.lookup import Registry
 
 CONTENT = np.random.default_rng(0).bytes(600_000)
 
@@ -131,7 +131,7 @@ def test_a_cache_that_cannot_be_written_is_named(server):
 
 
 def module_of(name):
-    return Catalog().find("dataset", name).factory.__globals__
+    return Registry().find("dataset", name).factory.__globals__
 
 
 @pytest.mark.filterwarnings("ignore:.*the official")

@@ -47,12 +47,12 @@ def rounds(monkeypatch):
     """Those that were trained. A sweep stops once, before round 4."""
     trained, run_round = [], Federation.run_round
 
-    def record(federation):
+    def record(federation, executor):
         if trained == [1, 2, 3]:
             trained.append("stop")
             raise KeyboardInterrupt
-        trained.append(federation.round + 1)
-        return run_round(federation)
+        trained.append(federation.round_index + 1)
+        return run_round(federation, executor)
 
     monkeypatch.setattr(Federation, "run_round", record)
     return trained
@@ -99,10 +99,10 @@ def test_skipped_checkpoints_and_states_on_disk_change_no_bit(
     sweep, rounds, monkeypatch, held_bytes, most_spilled, again
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "MOST_BYTES_HELD", held_bytes)
-        patch.setattr(checkpoint, "MOST_SPILLED", most_spilled)
+        patch.setattr(checkpoint, "MAX_BYTES_HELD", held_bytes)
+        patch.setattr(checkpoint, "MAX_SPILLED", most_spilled)
         patch.setattr(checkpoint, "NEGLIGIBLE_BYTES", 0)
-        patch.setattr(checkpoint, "MOST_SHARE_OF_TIME", 1e-9)  # so only the first is ever due
+        patch.setattr(checkpoint, "MAX_SHARE_OF_TIME", 1e-9)  # so only the first is ever due
         with pytest.raises(KeyboardInterrupt):
             sweep("out", **STATEFUL)
         resumed = sweep("out", **STATEFUL)

@@ -10,14 +10,14 @@ from torch import nn
 
 import fedbench
 from fedbench.engine import optimizers, precision
-from fedbench.engine.client import Trainer
-from fedbench.engine.feed import Feed
-from fedbench.engine.lane import Lane
-from fedbench.engine.resident import ResidentModel
-from fedbench.hashing import stream, stream_seed
-from fedbench.registry.catalog import Catalog
+from fedbench.engine.batches import BatchLoader
+from fedbench.engine.client import ClientWorker
+from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.messages import ClientInput, ClientState
+from fedbench.engine.trainer import LocalTrainer
+from fedbench.registry.lookup import Registry
 from fedbench.spec.recipe import Train
-from fedbench.tensors import join
+from fedbench.utils.hashing import stream, stream_seed
 
 EVERY_STEP = {
     "augment": {"name": "imagenet", "shift": 0.1, "rotate": 10},
@@ -162,24 +162,30 @@ def test_a_small_client_does_not_hold_the_loss_scale_down(cohort, expected):
     assert (after.scale, after.clean_steps) == expected
 
 
-@pytest.mark.parametrize("algorithm", Catalog().names("algorithm"))
+@pytest.mark.parametrize("algorithm", Registry().names("algorithm"))
 def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkeypatch):
     """On the meta device both are errors, as they would be stalls or errors on a GPU."""
     meta = torch.device("meta")
     train = Train(optimizer="adamw", agc=0.01, clip_norm=1, image_size=32, **EVERY_STEP)
-    model = ResidentModel(fedbench.create_model("resnet", 3, size="nano"), meta)
-    feed = Feed(fedbench.Dataset(**make_arrays()), train, meta)
-    algorithm = Catalog().find("algorithm", algorithm).factory()
-    lane = Lane(Trainer(model, algorithm, train, feed, 0, ["fc.weight"]))
-    scale = vars(precision.LossScale.initial(meta))
-    given = join(weights=model.read(), broadcast=lane.new_extras("broadcast"), scale=scale)
-    assert {each.device for each in lane.visit(given, 1, 0, np.arange(33)).values()} == {meta}
+    model = FlatModel(fedbench.create_model("resnet", 3, size="nano"), meta)
+    loader = BatchLoader(fedbench.Dataset(**make_arrays()), train, meta)
+    algorithm = Registry().find("algorithm", algorithm).factory()
+    worker = ClientWorker(
+        LocalTrainer(model, model.module, algorithm, train, loader, 0, ["fc.weight"])
+    )
+    broadcast, scale = worker.new_extras("broadcast"), precision.LossScale.initial(meta)
+    result = worker.train(
+        ClientInput(1, 0, np.arange(33), model.read(), broadcast, ClientState(), scale)
+    )
+    sent = [result.loss, result.update, result.buffers, result.counters, result.loss_scale.scale]
+    tensors = [*sent, *result.uploads.values(), *result.state.flatten().values()]
+    assert {each.device for each in tensors} == {meta}
 
 
 def test_a_batch_holds_the_chosen_examples_with_their_labels():
     pixels = np.arange(50, dtype=np.uint8)[:, None, None] * np.ones((1, 4, 4), np.uint8)
     data = fedbench.Dataset(pixels, np.arange(50) % 7, pixels[:1], [0])
-    feed = Feed(data, Train(batch_size=8, mean=0, std=1 / 255, image_size=6), CPU)
+    feed = BatchLoader(data, Train(batch_size=8, mean=0, std=1 / 255, image_size=6), CPU)
     images, labels, _ = feed.training_batch(np.arange(30, 9, -1), stream(0, "test"))
     values = images.mean((1, 2, 3)).round().long()
     assert images.shape == (21, 3, 6, 6)
@@ -200,7 +206,7 @@ def test_decay_spares_what_timm_spares(name):
     listed = getattr(module, "no_weight_decay", tuple)()
     groups = param_groups_weight_decay(module, 1, no_weight_decay_list=listed)
     expected = {id(p): group["weight_decay"] for group in groups for p in group["params"]}
-    model = ResidentModel(module, CPU)
+    model = FlatModel(module, CPU)
     mask = optimizers.decay_mask(Train(weight_decay=1, weight_decay_on="weights"), model)
     parts = zip(model.parameters, model.split(mask), strict=True)
     assert {id(parameter): part.mean().item() for parameter, part in parts} == expected
@@ -218,7 +224,7 @@ def test_test_images_are_never_augmented(sweep):
 
 def test_the_resident_model_round_trips_its_state():
     module = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3))
-    model = ResidentModel(module, CPU)
+    model = FlatModel(module, CPU)
     before, weights = model.state_dict(), {kind: v.clone() for kind, v in model.read().items()}
     module(torch.randn(4, 2))
     model.weights.zero_()
@@ -229,8 +235,8 @@ def test_the_resident_model_round_trips_its_state():
 
 def test_pixels_that_are_uploaded_in_pieces_are_the_same(sweep, monkeypatch):
     mapped = only_weights(sweep())
-    monkeypatch.setattr("fedbench.engine.feed._fits_on_card", lambda *_: True)
-    monkeypatch.setattr("fedbench.engine.feed.UPLOAD_BYTES", 1000)
+    monkeypatch.setattr("fedbench.engine.batches._fits_on_card", lambda *_: True)
+    monkeypatch.setattr("fedbench.engine.batches.UPLOAD_BYTES", 1000)
     assert_identical(mapped, only_weights(sweep()))
 
 
@@ -238,7 +244,9 @@ def test_pixels_that_are_uploaded_in_pieces_are_the_same(sweep, monkeypatch):
 def test_augmentation_is_alike_on_every_device():
     data, train = fedbench.Dataset(**make_arrays()), Train(image_size=32, **EVERY_STEP)
     first, second = (
-        Feed(data, train, torch.device(name)).training_batch(np.arange(60), stream(0, "test"))
+        BatchLoader(data, train, torch.device(name)).training_batch(
+            np.arange(60), stream(0, "test")
+        )
         for name in ("cpu", "cuda")
     )
     assert (first.images - second.images.cpu()).abs().mean() < 1e-3

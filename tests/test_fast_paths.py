@@ -23,15 +23,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fedbench
 from fedbench.engine.clipping import AdaptiveClipping
-from fedbench.engine.resident import ResidentModel
-from fedbench.registry.catalog import Catalog
-from fedbench.speed import graphs, paths
-from fedbench.speed.small_maps import as_matrix_products
+from fedbench.engine.fast import fast_paths, graphs
+from fedbench.engine.fast.small_maps import as_matrix_products
+from fedbench.engine.flat_model import FlatModel
+from fedbench.registry.lookup import Registry
 from fedbench.store.folders import RunFolder
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 ALGORITHMS = [
-    *(entry.name for entry in Catalog().entries("algorithm")),
+    *(entry.name for entry in Registry().entries("algorithm")),
     *("control-variates", "sharpness", "penalty-in-the-loss", "assigned-parameters"),
 ]
 FAMILIES = ["resnet", "vit", "swin", "convnext", "fedconv"]
@@ -222,15 +222,15 @@ def test_recipes_that_graphs_cannot_take(sweep, changes, path, reason):
 
 def test_a_graph_without_a_gpu_is_declined(monkeypatch):
     monkeypatch.undo()
-    with pytest.raises(graphs.Unsuited, match="needs a GPU"):
+    with pytest.raises(graphs.Unsupported, match="needs a GPU"):
         graphs.capture(lambda: pytest.fail("it stepped"), torch.device("cpu"))
 
 
 def test_paths_are_named_as_users_type_them():
-    assert paths.choose_paths("Graph, channels_last", "cpu") == ("channels-last", "graph")
-    assert paths.choose_paths(["auto"], "cuda") == ()  # none has run on a GPU
+    assert fast_paths.choose_paths("Graph, channels_last", "cpu") == ("channels-last", "graph")
+    assert fast_paths.choose_paths(["auto"], "cuda") == ()  # none has run on a GPU
     with pytest.raises(fedbench.InputError, match="did you mean 'compile'"):
-        paths.choose_paths("compiled", "cpu")
+        fast_paths.choose_paths("compiled", "cpu")
 
 
 def pairs(least, most):
@@ -311,7 +311,7 @@ def test_which_convolutions_are_replaced(conv, side, is_replaced):
 @pytest.mark.parametrize("family", ["swin", "fedconv"])
 def test_flat_agc_is_timms(family, device):
     torch.manual_seed(0)
-    model = ResidentModel(fedbench.create_model(family, 3, size="nano"), torch.device(device))
+    model = FlatModel(fedbench.create_model(family, 3, size="nano"), torch.device(device))
     for gradient in model.split(model.gradient):
         gradient.normal_(std=10 ** -float(torch.randint(2, 7, ())))
     before = model.gradient.clone()

@@ -7,8 +7,8 @@ import re
 from helpers import ROOT
 
 import fedbench
-from fedbench.hashing import DIGEST_LENGTH
-from fedbench.registry.catalog import Catalog
+from fedbench.registry.lookup import Registry
+from fedbench.utils.hashing import DIGEST_LENGTH
 
 
 def nodes(pattern):
@@ -33,7 +33,7 @@ def test_built_ins_use_only_the_public_api():
 
 
 def test_the_harness_names_no_algorithm_or_architecture():
-    names = {*Catalog().names("algorithm"), *Catalog().names("architecture")} - {"timm"}
+    names = {*Registry().names("algorithm"), *Registry().names("architecture")} - {"timm"}
     constants = {node.value for node in nodes("fedbench/**/*.py") if isinstance(node, ast.Constant)}
     assert not names & constants
 
@@ -44,7 +44,7 @@ def imports():
         ".".join(file.relative_to(ROOT).with_suffix("").parts): file
         for file in ROOT.glob("fedbench/**/*.py")
     }
-    del files["fedbench.checks.fixtures"]  # a plug-in, which is loaded by its path
+    del files["fedbench.tools.check_plugin"]  # a plug-in, which is loaded by its path
     found = {}
     for module, file in files.items():
         names = set()
@@ -79,7 +79,7 @@ def test_no_test_module_imports_another():
 
 def test_no_modules_import_one_another_in_a_circle():
     order = list(graphlib.TopologicalSorter(imports()).static_order())
-    assert order.index("fedbench.errors") < order.index("fedbench.cli")
+    assert order.index("fedbench.utils.errors") < order.index("fedbench.cli")
 
 
 def test_the_public_names_are_those_that_the_docs_use():
@@ -93,5 +93,5 @@ def test_the_public_names_are_those_that_the_docs_use():
 def test_built_ins_are_recorded_as_shipped():
     """After editing one, see "Run ids" in docs/development.md."""
     kinds = ("architecture", "algorithm", "dataset")
-    entries = [entry for kind in kinds for entry in Catalog().entries(kind)]
+    entries = [entry for kind in kinds for entry in Registry().entries(kind)]
     assert [entry.name for entry in entries if len(entry.version) == DIGEST_LENGTH] == []

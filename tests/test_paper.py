@@ -12,9 +12,9 @@ import yaml
 from helpers import ROOT
 
 import fedbench
-from fedbench.models.blueprint import Blueprint
 from fedbench.models.measures import count_macs
-from fedbench.spec.design import Design
+from fedbench.models.model_spec import ModelSpec
+from fedbench.spec.cells import Cells
 from fedbench.spec.source import read_spec, studies
 
 RUNS = {
@@ -34,7 +34,7 @@ RUNS = {
 
 
 def cells(study):
-    design = Design(read_spec(study))
+    design = Cells(read_spec(study))
     found = [cell for dataset in design.datasets for cell in design.cells(dataset, True)]
     design.warn_of_unused()
     return found
@@ -68,7 +68,7 @@ def test_one_model_has_one_recipe_and_one_figure_in_every_study():
 def test_every_variant_is_within_5_percent_of_the_papers_compute():
     for choice in (cell.architecture for cell in cells("paper-pretrain")):
         with torch.device("meta"):
-            model = Blueprint(choice.entry, choice.options, 1000, None).build()
+            model = ModelSpec(choice.entry, choice.options, 1000, None).build()
         assert count_macs(model, (224, 224)) == pytest.approx(4.6e9, rel=0.05), choice.label
 
 

@@ -13,10 +13,11 @@ from scipy.stats import ks_2samp
 from torch.nn import functional as F
 
 import fedbench
-from fedbench.hashing import stream
-from fedbench.partitions import drawn, stored
-from fedbench.partitions import given as declared
-from fedbench.partitions.clients import class_counts, mean_ks
+from fedbench.data.partitions import given as declared
+from fedbench.data.partitions import synthetic
+from fedbench.data.partitions.files import from_file
+from fedbench.data.partitions.partition import class_counts, mean_ks
+from fedbench.utils.hashing import stream
 
 
 def labelled(labels, clients=None):
@@ -41,21 +42,21 @@ class_sizes = st.lists(st.integers(2, 30), min_size=10, max_size=10)
 @given(class_sizes, st.integers(1, 20), st.floats(1e-3, 1e3), st.integers(0, 99))
 def test_partitions_are_disjoint_complete_and_leave_no_client_empty(sizes, count, alpha, seed):
     data = labelled(rng(seed).permutation(np.repeat(np.arange(10), sizes)))
-    assert_valid(drawn.iid(data, rng(seed), count), data, count)
-    assert_valid(drawn.dirichlet(data, rng(seed), count, alpha), data, count)
-    assert_valid(drawn.shards(data, rng(seed), count, 1), data, count)
-    assert_valid(drawn.quantity_skew(data, rng(seed), count, alpha), data, count)
-    assert_valid(drawn.feature_skew(data, rng(seed), count), data, count)
-    for split in (drawn.split_1, drawn.split_2, drawn.split_3):
+    assert_valid(synthetic.iid(data, rng(seed), count), data, count)
+    assert_valid(synthetic.dirichlet(data, rng(seed), count, alpha), data, count)
+    assert_valid(synthetic.shards(data, rng(seed), count, 1), data, count)
+    assert_valid(synthetic.quantity_skew(data, rng(seed), count, alpha), data, count)
+    assert_valid(synthetic.feature_skew(data, rng(seed), count), data, count)
+    for split in (synthetic.split_1, synthetic.split_2, synthetic.split_3):
         assert_valid(split(data, rng(seed)), data, 5)
 
 
 @pytest.mark.parametrize(
     ("split", "classes", "ks"),
     [
-        (drawn.split_1, ["0123456789"] * 5, 0),
-        (drawn.split_2, ["45", "0123", "2367", "6789", "0189"], 0.65),
-        (drawn.split_3, ["01", "23", "45", "67", "89"], 1),
+        (synthetic.split_1, ["0123456789"] * 5, 0),
+        (synthetic.split_2, ["45", "0123", "2367", "6789", "0189"], 0.65),
+        (synthetic.split_3, ["01", "23", "45", "67", "89"], 1),
     ],
 )
 def test_the_papers_splits(split, classes, ks):
@@ -66,7 +67,7 @@ def test_the_papers_splits(split, classes, ks):
 
 
 def test_ks_is_scipys_over_all_pairs():
-    labels, clients = BALANCED.y_train, drawn.dirichlet(BALANCED, rng(), 6, 0.3)
+    labels, clients = BALANCED.y_train, synthetic.dirichlet(BALANCED, rng(), 6, 0.3)
     pairs = itertools.combinations(clients, 2)
     expected = np.mean([ks_2samp(labels[a], labels[b], method="asymp").statistic for a, b in pairs])
     assert mean_ks(labels, clients) == pytest.approx(expected)
@@ -74,13 +75,13 @@ def test_ks_is_scipys_over_all_pairs():
 
 def test_dirichlet_shares_have_the_variance_of_their_alpha():
     data = labelled(np.arange(400_000) % 400)
-    clients = drawn.dirichlet(data, rng(), 4, 0.5)
+    clients = synthetic.dirichlet(data, rng(), 4, 0.5)
     shares = np.array([np.bincount(data.y_train[c], minlength=400) for c in clients]) / 1000
     assert shares.var() == pytest.approx(0.25 * 0.75 / (4 * 0.5 + 1), rel=0.1)
 
 
 def test_dirichlet_ends_with_many_clients_and_a_low_alpha():
-    assert_valid(drawn.dirichlet(BALANCED, rng(), 1000, 0.1), BALANCED, 1000)
+    assert_valid(synthetic.dirichlet(BALANCED, rng(), 1000, 0.1), BALANCED, 1000)
 
 
 def test_natural_clients_may_have_names():
@@ -92,9 +93,9 @@ def test_natural_clients_may_have_names():
     ("divide", "message"),
     [
         (declared.natural, "no natural partition"),
-        (lambda data: drawn.split_3(data, rng()), "need 10 classes, and this dataset has 2"),
-        (lambda data: drawn.iid(data, rng(), 5), "4 training images cannot give 5 clients"),
-        (lambda data: drawn.dirichlet(data, rng(), 5), "use fewer clients"),
+        (lambda data: synthetic.split_3(data, rng()), "need 10 classes, and this dataset has 2"),
+        (lambda data: synthetic.iid(data, rng(), 5), "4 training images cannot give 5 clients"),
+        (lambda data: synthetic.dirichlet(data, rng(), 5), "use fewer clients"),
     ],
 )
 def test_impossible_partitions_say_why(divide, message):
@@ -103,13 +104,13 @@ def test_impossible_partitions_say_why(divide, message):
 
 
 def test_shards_give_each_client_a_few_classes():
-    counts = class_counts(BALANCED.y_train, drawn.shards(BALANCED, rng(), 100), 10)
+    counts = class_counts(BALANCED.y_train, synthetic.shards(BALANCED, rng(), 100), 10)
     assert set(counts.sum(1)) == {500}
     assert set(np.count_nonzero(counts, axis=1)) == {1, 2}
 
 
 def test_quantity_skew_changes_sizes_and_not_labels():
-    clients = drawn.quantity_skew(BALANCED, rng(), 400, 2)
+    clients = synthetic.quantity_skew(BALANCED, rng(), 400, 2)
     sizes = np.array(list(map(len, clients))) / 50_000
     assert sizes.var() == pytest.approx(399 / 400**2 / (400 * 2 + 1), rel=0.2)
     assert mean_ks(BALANCED.y_train, sorted(clients, key=len)[-20:]) < 0.08
@@ -118,7 +119,7 @@ def test_quantity_skew_changes_sizes_and_not_labels():
 @given(st.floats(0, 1), st.sampled_from([2, 5, 10]), st.integers(0, 99))
 def test_a_chosen_ks_is_the_measured_one(ks, count, seed):
     data = labelled(rng(seed).permutation(np.arange(5000) % 10))
-    clients = drawn.chosen_ks(data, rng(seed), ks, count)
+    clients = synthetic.chosen_ks(data, rng(seed), ks, count)
     assert_valid(clients, data, count)
     assert mean_ks(data.y_train, clients) == pytest.approx(ks, abs=0.01)
     assert np.ptp(list(map(len, clients))) <= 1
@@ -126,7 +127,7 @@ def test_a_chosen_ks_is_the_measured_one(ks, count, seed):
 
 def test_a_ks_that_cannot_be_had_says_the_nearest():
     with pytest.raises(fedbench.InputError, match=r"ks: the nearest .* is 0\.667"):
-        drawn.chosen_ks(labelled(np.arange(400) % 2), rng(), 1, 4)
+        synthetic.chosen_ks(labelled(np.arange(400) % 2), rng(), 1, 4)
 
 
 def test_ks_of_very_many_clients_is_estimated():
@@ -212,7 +213,7 @@ def listed(*holdings):
 def test_a_wrong_partition_file_is_refused(content, message):
     Path("p.json").write_text(json.dumps(content))
     with pytest.raises(fedbench.InputError, match=rf"path: p\.json .*{message}"):
-        stored.from_file(THREE, Path("p.json"))
+        from_file(THREE, Path("p.json"))
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "fedbn", "share", "central"])
@@ -225,7 +226,7 @@ def test_feature_skew_is_training_and_testing_on_each_clients_own_view(sweep, st
         algorithms=[algorithm],
         train=train,
     )
-    clients = drawn.feature_skew(fedbench.Dataset(**arrays), stream(0, "partition"), 3, 1)
+    clients = synthetic.feature_skew(fedbench.Dataset(**arrays), stream(0, "partition"), 3, 1)
     owners = clients.owners(60)
 
     def view(pixels, styles):

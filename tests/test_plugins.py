@@ -5,7 +5,7 @@ import torch
 from helpers import ROOT, run_python
 
 import fedbench
-from fedbench.registry.catalog import Catalog
+from fedbench.registry.lookup import Registry
 
 LINEAR = """\
 import torch
@@ -50,12 +50,12 @@ def test_nor_does_a_notebooks_redefined_helper(sweep):
 
 
 def test_nor_does_an_edited_copy_of_a_built_in(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedbench.registry.catalog.BUILTIN", tmp_path)
+    monkeypatch.setattr("fedbench.registry.lookup.BUILTIN", tmp_path)
     Path("algorithms").mkdir()
     code, versions = (ROOT / "algorithms/fedprox.py").read_text(), []
     for text in (code, code.replace("alpha=", "alpha=2 * "), code.replace("alpha=", "alpha=3 * ")):
         Path("algorithms/mine.py").write_text(text)
-        versions.append(Catalog().find("algorithm", "fedprox").version)
+        versions.append(Registry().find("algorithm", "fedprox").version)
     assert versions[0] == "1"
     assert len(set(versions)) == 3
 

@@ -16,15 +16,15 @@ from matplotlib.figure import Figure
 from stored import NASTY, store, store_a_study
 
 import fedbench
-from fedbench.figures.charts import charts
-from fedbench.report.boards import build_report
-from fedbench.store.folders import StudyFolder
+from fedbench.report.leaderboards import build_report
+from fedbench.report.plots.charts import charts
+from fedbench.store.folders import OutputFolder
 
 
 @pytest.fixture
 def publish(cli, monkeypatch):
     """Without figures, which take most of the time."""
-    monkeypatch.setattr("fedbench.publishing.publishing.charts", lambda *_: ())
+    monkeypatch.setattr("fedbench.report.site.publish.charts", lambda *_: ())
 
     def run(*arguments, code=0):
         result = cli("publish", *(arguments or ["out"]), "--site", "site")
@@ -66,7 +66,7 @@ def test_the_skew_figure_has_only_entries_that_met_several_partitions(skewed, pa
     for partition, algorithms in (("iid", "ac"), ("skewed", skewed)):
         for algorithm in algorithms:
             store("net", [0.1, 0.2, 0.3], algorithm=algorithm, partition=partition)
-    report, figure = build_report(StudyFolder(Path("out"))), Figure()
+    report, figure = build_report(OutputFolder(Path("out"))), Figure()
     for chart in (each for section in report.sections for each in charts(report, section)):
         if chart.name == "skew":
             chart.draw(figure)
@@ -171,7 +171,7 @@ def test_two_recipes_merge_into_whole_rows(publish):
     ],
 )
 def test_only_paths_leave_a_note(publish, note, published):
-    store("net", [0.5] * 3, listing={"note": note})
+    store("net", [0.5] * 3, record={"note": note})
     publish()
     (file,) = Path("site").glob("runs/*/run.json")
     assert json.loads(file.read_bytes())["note"] == published

@@ -11,8 +11,8 @@ from helpers import ROOT, contents, forbid_training, largest_gap, only_weights
 from releases.surface import surface
 
 import fedbench
-from fedbench.planning.plan import plan
-from fedbench.registry.catalog import Catalog
+from fedbench.experiments.planning.planner import plan
+from fedbench.registry.lookup import Registry
 from fedbench.spec.source import read_spec, studies
 
 RELEASE = ROOT / "tests/releases/format-1"
@@ -87,26 +87,26 @@ def test_the_tuning_extends():
 
 def test_the_tuned_spec_is_swept_as_tuned():
     runs = plan(read_spec("out/tuned.yaml")).runs
-    assert [(run.listing.tuning.trials, run.listing.tuning.is_stale) for run in runs] == [
+    assert [(run.record.tuning.trials, run.record.tuning.is_stale) for run in runs] == [
         (2, False)
     ] * 2
 
 
 @pytest.mark.parametrize("case", released("ids.json"), ids=["algorithms", "models", "partitions"])
 def test_built_ins_keep_their_run_ids(case):
-    assert [run.listing.run_id for run in plan(read_spec(case["spec"])).runs] == case["ids"]
+    assert [run.record.run_id for run in plan(read_spec(case["spec"])).runs] == case["ids"]
 
 
 @pytest.mark.parametrize("part", ["flags", "keys", "entries", "studies"])
 def test_released_names_keep_their_defaults(part):
     before = released("surface.json")[part]
-    now = (surface(Catalog()) | {"studies": dict.fromkeys(studies(), "")})[part]
+    now = (surface(Registry()) | {"studies": dict.fromkeys(studies(), "")})[part]
     assert {name: now.get(name) for name in before} == before
 
 
 def test_released_calls_still_bind():
     """A parameter may be added at the end, if it has a default."""
-    now = surface(Catalog())["python"]
+    now = surface(Registry())["python"]
     for name, before in released("surface.json")["python"].items():
         added = [each for each in now[name] if each not in before]
         assert [each for each in now[name] if each in before] == before, name

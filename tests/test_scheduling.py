@@ -1,9 +1,15 @@
 """Clients in forks, runs that are trained once, and the dry run's estimate."""
 
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +26,15 @@ from helpers import (
 )
 
 import fedbench
-from fedbench.runner.crew import Crew
+from fedbench.engine.batches import BatchLoader
+from fedbench.engine.fast.fast_paths import FastPaths
+from fedbench.engine.fast.forks import Forks, can_fork, extra_forks
+from fedbench.engine.trainer import LocalTrainer
+from fedbench.experiments import estimate
+from fedbench.experiments.probe import Costs
+from fedbench.experiments.sweep import Sweep
+from fedbench.experiments.workers.pool import WorkerPool
 from fedbench.spec.source import read_spec
-from fedbench.speed.forks import can_fork, extra_forks
-from fedbench.speed.paths import FastPaths
-from fedbench.sweeping import estimate
-from fedbench.sweeping.probe import Costs
-from fedbench.sweeping.sweeper import Sweep
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
@@ -41,13 +49,13 @@ def test_forks_that_come_and_go_change_no_bit(sweep, monkeypatch, precision):
         "train": EVERYTHING_RANDOM["train"] | train | {"schedule": "constant"},
         "algorithms": ["fedavg", "fedprox", "share", "yogi", "fedbn", "control-variates"],
     }
-    alone, use_cores, widths = sweep(**changes), FastPaths.use_cores, []
+    alone, executor, cores, widths = sweep(**changes), FastPaths.executor, cycle((2, 1, 3, 3)), []
 
-    def vary(paths, cores, has_machine):
-        use_cores(paths, (2, 1, 3, 3)[paths._federation.round], has_machine=True)
-        widths.append(paths._federation.lanes.width)
+    def vary(paths, _):
+        widths.append((chosen := executor(paths, next(cores))).width)
+        return chosen
 
-    monkeypatch.setattr(FastPaths, "use_cores", vary)
+    monkeypatch.setattr(FastPaths, "executor", vary)
     assert_same(alone, sweep(**changes))
     assert widths == [2, 1, 3, 3] * 6
 
@@ -109,7 +117,7 @@ def test_state_outside_the_state_dict_is_warned_of(sweep):
         sweep(architectures=["forgetful"])
 
 
-def test_an_algorithm_that_changes_the_model_is_no_twin(sweep):
+def test_an_algorithm_that_changes_the_model_is_no_duplicate(sweep):
     @fedbench.algorithm("frozen-head")
     class FrozenHead(fedbench.Algorithm):
         def local_tensors(self, model):
@@ -120,11 +128,18 @@ def test_an_algorithm_that_changes_the_model_is_no_twin(sweep):
     assert results.curves.groupby("run_id").loss.last().nunique() == 2
 
 
-@pytest.mark.parametrize(
-    ("cohort", "cores", "extra"), [(5, 2, 1), (5, 3, 2), (4, 2, 0), (51, 2, 0)]
-)
-def test_a_small_cohorts_last_clients_share_the_cores(cohort, cores, extra):
-    assert extra_forks(cohort, cores) == extra
+def meet_at_barrier(barriers, client):
+    barriers[client].wait(timeout=60)
+    return client
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.skipif(not can_fork("cpu", 1), reason="this process cannot fork")
+def test_five_clients_on_two_cores_train_as_two_and_then_three():
+    """A barrier lets its clients pass only when all of them are training at once."""
+    two, three = multiprocessing.Barrier(2), multiprocessing.Barrier(3)
+    with closing(Forks([two] * 2 + [three] * 3, 2, extra_forks(5, 2))) as forks:
+        assert list(forks.map(meet_at_barrier, range(5), 5)) == [0, 1, 2, 3, 4]
 
 
 def test_fedbn_without_batch_norm_is_trained_once(sweep, trained):
@@ -150,7 +165,7 @@ def test_a_leaderboard_says_which_entries_share_their_runs(sweep):
     ]
 
 
-def test_a_finished_run_stands_for_its_twin_unless_its_weights_are_gone(sweep, trained):
+def test_a_finished_run_stands_for_its_duplicate_unless_its_weights_are_gone(sweep, trained):
     for out in ("whole", "bare"):
         run_id = sweep(out, architectures=NO_NORM, algorithms=["fedbn"]).runs.run_id[0]
     Path("bare/runs", run_id, "weights.safetensors").unlink()
@@ -160,7 +175,7 @@ def test_a_finished_run_stands_for_its_twin_unless_its_weights_are_gone(sweep, t
 
 
 @pytest.mark.parametrize(("how", "status"), [("raise", "failed"), ("diverge", "diverged")])
-def test_a_twin_shares_a_bad_end(sweep, how, status):
+def test_a_duplicate_shares_a_bad_end(sweep, how, status):
     @fedbench.algorithm("renamed")
     class Renamed(fedbench.Algorithm): ...
 
@@ -170,18 +185,54 @@ def test_a_twin_shares_a_bad_end(sweep, how, status):
     assert list(runs.status) == [status] * 2
 
 
-def test_the_estimate_counts_the_work_that_is_left(spec, monkeypatch):
-    monkeypatch.setattr(estimate, "probe", lambda *_: Costs(1, 0.5, 10, 100, 1000))
-
-    def seconds(workers=0, **changes):
-        planned = Sweep(read_spec(spec(**changes)), "out", Crew("cpu", workers), "auto", dry=True)
+@pytest.fixture
+def estimated_seconds(spec, monkeypatch):
+    def seconds(costs, workers=0, **changes):
+        monkeypatch.setattr(estimate, "probe", lambda *_: costs)
+        pool = WorkerPool("cpu", workers)
+        planned = Sweep(read_spec(spec(**changes)), "out", pool, "none", dry=True)
         return estimate.estimate(planned).seconds
 
-    a_round = 60 * 1 + (1 + 3 + 5) * 10 + 3 * 100
-    assert seconds() == pytest.approx(3 * a_round + 4 * 30 * 0.5)
-    assert seconds(algorithms=["fedbn"]) == pytest.approx(3 * a_round + 3 * 4 * 30 * 0.5)
-    assert seconds(algorithms=["central"]) == pytest.approx(3 * (60 + 8 * 10 + 100) + 60)
-    monkeypatch.setattr(estimate.machine, "cores", lambda: 2)
+    return seconds
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", "fedbn", "central", "share"])
+def test_the_estimate_counts_the_work_that_a_sweep_then_does(
+    sweep, estimated_seconds, monkeypatch, algorithm
+):
+    changes = {
+        "algorithms": [algorithm],
+        "train": {"rounds": 5, "eval_every": 2, "local_epochs": 2},
+    }
+    kinds = ("training_image", "test_image", "step", "visit")
+    free = Costs(0, 0, 0, 0, 0)
+    estimated = {kind: estimated_seconds(replace(free, **{kind: 1}), **changes) for kind in kinds}
+    done = Counter()
+
+    def count(owner, method, kind, amount=lambda result: 1):
+        original = getattr(owner, method)
+
+        def counted(*arguments):
+            done[kind] += amount(result := original(*arguments))
+            return result
+
+        monkeypatch.setattr(owner, method, counted)
+
+    count(BatchLoader, "training_batch", "training_image", lambda batch: len(batch.labels))
+    count(BatchLoader, "test_batch", "test_image", lambda batch: len(batch[1]))
+    count(LocalTrainer, "update", "step")
+    count(LocalTrainer, "run", "visit")
+    sweep(fast="none", **changes)
+    assert estimated == pytest.approx(
+        done, abs=2
+    )  # A plug-in's model is first tried on two images.
+
+
+def test_the_estimate_shares_runs_among_cores_and_counts_duplicates_once(
+    estimated_seconds, monkeypatch
+):
+    monkeypatch.setattr(estimate.hardware, "cores", lambda: 2)
+    seconds = partial(estimated_seconds, Costs(1, 0.5, 10, 100, 1000))
     assert seconds(2, seeds=[0, 1]) == seconds(16, seeds=[0, 1]) == pytest.approx(seconds())
     assert seconds(architectures=NO_NORM, algorithms=["fedavg", "fedbn"]) == seconds()
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fedbench
-from fedbench.planning.plan import plan
+from fedbench.experiments.planning.planner import plan
 from fedbench.spec.recipe import Train
 from fedbench.spec.schema import Spec
 from fedbench.spec.source import read_spec
@@ -28,12 +28,12 @@ train:
 """
 
 
-def listings(spec, *assignments):
-    return [run.listing for run in plan(read_spec(spec, assignments)).runs]
+def records(spec, *assignments):
+    return [run.record for run in plan(read_spec(spec, assignments)).runs]
 
 
 def ids(spec, *assignments):
-    return [listing.run_id for listing in listings(spec, *assignments)]
+    return [record.run_id for record in records(spec, *assignments)]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_a_wrong_spec_exits_2_with_file_key_and_mend(cli, old, new, expected):
 
 def test_grids_multiply_and_name_their_entries(spec):
     dirichlet = {"name": "dirichlet", "clients": 3, "grid": {"alpha": [0.1, 1]}}
-    found = listings(
+    found = records(
         spec(
             datasets=[
                 {"name": "npz", "path": "data.npz", "grid": {"partition": ["iid", dirichlet]}}
@@ -162,13 +162,13 @@ def test_grids_multiply_and_name_their_entries(spec):
             seeds=[0, 1],
         )
     )
-    assert len({listing.run_id for listing in found}) == len(found) == 3 * 2 * 2 * 2
-    assert {listing.labels.algorithm for listing in found} == {"Y (tau=0.004)", "Y (tau=1.0)"}
-    assert {listing.labels.architecture for listing in found} == {
+    assert len({record.run_id for record in found}) == len(found) == 3 * 2 * 2 * 2
+    assert {record.labels.algorithm for record in found} == {"Y (tau=0.004)", "Y (tau=1.0)"}
+    assert {record.labels.architecture for record in found} == {
         "net (batch_norm=false)",
         "net (batch_norm=false, dropout=0.1)",
     }
-    assert {listing.labels.partition for listing in found} == {
+    assert {record.labels.partition for record in found} == {
         "iid",
         "dirichlet (clients=3, alpha=0.1)",
         "dirichlet (clients=3, alpha=1.0)",
@@ -183,7 +183,7 @@ def test_overrides_apply_in_order_and_only_where_they_match(spec):
         {"when": {"partition": "iid"}, "train": {"lr": 9}},
     ]
     with pytest.warns(UserWarning, match=r"overrides\[3\] matches no run"):
-        found = listings(
+        found = records(
             spec(
                 architectures=["one-pixel", {"name": "net", "label": "mine"}],
                 algorithms=["fedavg", {"name": "fedprox", "squared": False}],
@@ -191,14 +191,14 @@ def test_overrides_apply_in_order_and_only_where_they_match(spec):
                 overrides=overrides,
             )
         )
-    recipes = [listing.settings["train"] for listing in found]
+    recipes = [record.settings["train"] for record in found]
     assert [(train["lr"], train["clip_norm"], train["rounds"]) for train in recipes] == [
         (0.05, 1, 3),
         (0.05, 1, 3),
         (0.2, None, 3),
         (0.3, None, 3),
     ]
-    assert [listing.settings["algorithm"]["options"] for listing in found[1::2]] == [
+    assert [record.settings["algorithm"]["options"] for record in found[1::2]] == [
         {"mu": 0.01, "squared": False},
         {"mu": 5, "squared": False},
     ]
@@ -215,7 +215,7 @@ def test_set_reaches_every_entry_and_into_a_pipeline(spec):
     original = spec(
         algorithms=["fedprox", {"name": "fedprox", "squared": False}], train={"augment": "x-ray"}
     )
-    found = listings(original, "algorithms.*.mu=3", "train.augment.rotate=0")
+    found = records(original, "algorithms.*.mu=3", "train.augment.rotate=0")
     assert [each.settings["algorithm"]["options"]["mu"] for each in found] == [3, 3]
     augment = found[0].settings["train"]["augment"]
     assert (augment["rotate"], augment["resized_crop"]) == (0, [0.8, 1.2])
@@ -308,7 +308,7 @@ def test_any_value_anywhere_is_planned_or_refused_with_its_place(spec, place, va
         assert error.source
         assert error.key
     else:
-        assert len({run.listing.run_id for run in planned.runs}) == len(planned.runs) > 0
+        assert len({run.record.run_id for run in planned.runs}) == len(planned.runs) > 0
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

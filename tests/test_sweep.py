@@ -22,7 +22,7 @@ from helpers import (
 
 import fedbench
 from fedbench.engine.federation import Federation
-from fedbench.store.folders import RunFolder, StudyFolder
+from fedbench.store.folders import OutputFolder, RunFolder
 
 
 def is_alive(pid):
@@ -148,11 +148,11 @@ def test_divergence_is_a_result_and_is_not_tried_again(cli, spec_file, monkeypat
 def test_a_crash_is_tried_again_from_its_last_round(sweep, monkeypatch):
     run_round, trained = Federation.run_round, []
 
-    def fail_once(federation):
-        trained.append(federation.round + 1)
+    def fail_once(federation, executor):
+        trained.append(federation.round_index + 1)
         if trained == [1, 2]:
             raise MemoryError
-        return run_round(federation)
+        return run_round(federation, executor)
 
     monkeypatch.setattr(Federation, "run_round", fail_once)
     assert sweep(out="out").runs.status[0] == "failed"
@@ -195,7 +195,7 @@ def test_a_killed_sweep_leaves_no_worker_and_goes_on(sweep, spec_file, monkeypat
 @pytest.mark.slow
 def test_a_run_that_another_sweep_holds_is_left_until_last(sweep, spec_file):
     runs = sweep(out="out", seeds=[0, 1]).runs
-    held, free = map(StudyFolder(Path("out")).run, runs.run_id)
+    held, free = map(OutputFolder(Path("out")).run, runs.run_id)
     finished = held.state()
     for folder in (held, free):
         (folder.path / "state.json").unlink()

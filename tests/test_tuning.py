@@ -14,7 +14,7 @@ from PIL import Image
 from stand_ins import png, write_files
 
 import fedbench
-from fedbench.runner.job import Job
+from fedbench.experiments.workers.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of its range")
 
@@ -157,7 +157,7 @@ def test_a_trials_figure_is_that_of_a_sweep_tested_on_the_validation_images(
     trial = tune(3, tune={"prune": False}).trials.iloc[2]
     job, data = jobs[2]
     arrays = {name: getattr(data, name) for name in ("x_train", "y_train", "x_test", "y_test")}
-    np.savez("data.npz", **arrays, client_train=job.partition.owners(len(data.y_train)))
+    np.savez("data.npz", **arrays, client_train=job.setup.partition.owners(len(data.y_train)))
     train = {"lr": trial["train.lr"], "weight_decay": trial["train.weight_decay"]}
     assert sweep(train=train, seeds=[1000]).runs.accuracy[0] == trial.accuracy
 
@@ -188,8 +188,8 @@ def test_the_cheap_mode_tunes_a_recipe_once_and_then_each_algorithms_options(tun
         [],
         ["mu"],
     ]
-    listings = [json.loads(file.read_bytes()) for file in Path("out").rglob("run.json")]
-    later = [each for each in listings if each["labels"]["algorithm"] == "yogi"]
+    records = [json.loads(file.read_bytes()) for file in Path("out").rglob("run.json")]
+    later = [each for each in records if each["labels"]["algorithm"] == "yogi"]
     rates = {
         each["settings"]["train"]["lr"] for each in later if each["labels"]["architecture"] == "net"
     }

@@ -14,13 +14,13 @@ import pytest
 from helpers import forbid_training, run_python, wait_for
 from optuna_studies import entries, states, studies
 
-from fedbench.tuning.search import Attempt
+from fedbench.experiments.tuning.study import RunningTrial
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of its range")
 
 
 def test_a_kill_as_a_trial_is_pruned_leaves_it_pruned(tune, monkeypatch):
-    whole, end = tune(5, "whole", train={"rounds": 9}).trials, Attempt.end
+    whole, end = tune(5, "whole", train={"rounds": 9}).trials, RunningTrial.end
 
     def end_unless_pruned(attempt, outcome):
         if attempt.is_pruned:
@@ -28,7 +28,7 @@ def test_a_kill_as_a_trial_is_pruned_leaves_it_pruned(tune, monkeypatch):
         end(attempt, outcome)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Attempt, "end", end_unless_pruned)
+        patch.setattr(RunningTrial, "end", end_unless_pruned)
         tune(5, train={"rounds": 9})
     pd.testing.assert_frame_equal(tune(5, train={"rounds": 9}).trials, whole)
 

@@ -13,7 +13,7 @@ from benchmarks.speed import peers, summary
 from benchmarks.speed.script import Script
 from benchmarks.speed.timing import Turn, final_loss, take_turn
 from benchmarks.speed.workloads import workloads, write
-from fedbench.runner import machine
+from fedbench.engine import hardware
 
 GROUPS = ["a", "clients", "b", "nano", "nano-sweep", "paper"]
 ENVIRONMENTS = platformdirs.user_cache_path("fedbench") / "peers"
@@ -39,7 +39,7 @@ def main(
     chosen = [each.miniature() if miniature else each for each in chosen if only in each.name]
     if not chosen:
         raise typer.BadParameter(f"no workload has {only} in its name")
-    environment = machine.environment(torch.device(device)) | {"cores": machine.cores()}
+    environment = hardware.environment(torch.device(device)) | {"cores": hardware.cores()}
     turns: list[Turn] = []
     with tempfile.TemporaryDirectory() as name:
         folders = {each.name: Path(name, str(number)) for number, each in enumerate(chosen)}

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.speed.timing import Turn
 
 # Of how far the bare loop's loss moved. Rounding differs, and training magnifies it.
-MOST_LOSS_GAP = 0.05
+MAX_LOSS_GAP = 0.05
 HEADER = [
     "work",
     "contender",
@@ -51,7 +51,7 @@ def disagreements(turns: Sequence[Turn], first_losses: Mapping[str, list[float]]
     for turn in (turn for turn in turns if turn.workload in bare):
         runs = zip(first_losses[turn.workload], bare[turn.workload], turn.losses, strict=True)
         for number, (first, expected, found) in enumerate(runs, 1):
-            if not abs(found - expected) <= MOST_LOSS_GAP * abs(expected - first):
+            if not abs(found - expected) <= MAX_LOSS_GAP * abs(expected - first):
                 yield (
                     f"{turn.workload}, run {number}: from {first:.4f}, {turn.contender} ended at "
                     f"{found:.4f} and the bare loop at {expected:.4f}"

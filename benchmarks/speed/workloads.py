@@ -12,10 +12,10 @@ import yaml
 
 from benchmarks.speed.script import CLASSES
 from fedbench.engine.randomness import reseed
-from fedbench.hashing import stream
-from fedbench.planning.plan import plan
-from fedbench.planning.planned import PlannedRun
+from fedbench.experiments.planning.planner import plan
+from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.spec.source import read_spec
+from fedbench.utils.hashing import stream
 
 FAMILIES = ("resnet", "vit", "swin", "convnext", "fedconv")
 ALGORITHMS = ("fedavg", "fedprox", "share", "yogi", "fedbn")
@@ -110,7 +110,7 @@ def write(workload: Workload, folder: Path) -> None:
         np.save(folder / f"{name}.npy", getattr(runs[0].data, name))
     for run in runs:
         reseed(run.seed, "weights")
-        torch.save(run.model.blueprint.build().state_dict(), folder / f"{run.listing.run_id}.pt")
+        torch.save(run.model.model_spec.build().state_dict(), folder / f"{run.record.run_id}.pt")
     (folder / "runs.json").write_text(json.dumps(list(map(_script, runs))), "utf-8")
 
 
@@ -143,8 +143,8 @@ def _script(run: PlannedRun) -> dict[str, Any]:
         ]
 
     return {
-        "run_id": run.listing.run_id,
-        **{kind: run.listing.settings[kind] for kind in ("architecture", "algorithm", "train")},
+        "run_id": run.record.run_id,
+        **{kind: run.record.settings[kind] for kind in ("architecture", "algorithm", "train")},
         "clients": len(clients),
         "rounds": [visits(number) for number in range(1, run.train.rounds + 1)],
     }

@@ -1,1 +1,1 @@
-"""Labelled images, and their division among clients."""
+"""Labelled images: reading them, dividing them among clients, and augmenting them."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedbench.data.arrays import Dataset
-from fedbench.wording import count
+from fedbench.data.dataset import Dataset
+from fedbench.utils.text import count
 
 IMAGES_SAMPLED, DARK = 256, 32
 
@@ -24,10 +24,10 @@ def findings(data: Dataset) -> Iterator[str]:
             )
     train, test = np.split(data.hashes, [len(data.y_train)])
     if len(leaked := np.flatnonzero(np.isin(test, train))):
-        twin = int((train == test[leaked[0]]).argmax())
+        duplicate = int((train == test[leaked[0]]).argmax())
         yield (
             f"Identical to a training image: {len(leaked):,} of {count(len(test), 'test image')}, "
-            f"such as {data.name_of(len(train) + leaked[0])} and {data.name_of(twin)}."
+            f"such as {data.name_of(len(train) + leaked[0])} and {data.name_of(duplicate)}."
         )
     if data.group_train is not None and data.group_test is not None:
         shared = set(data.group_train.tolist()) & set(data.group_test.tolist())

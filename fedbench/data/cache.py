@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from fedbench.errors import InputError
+from fedbench.utils.errors import InputError
 
 
 def cache_folder(part: str) -> Path:

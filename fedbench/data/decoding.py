@@ -9,18 +9,18 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 
-from fedbench.data.arrays import Pixels
-from fedbench.errors import InputError
+from fedbench.data.dataset import Pixels
+from fedbench.utils.errors import InputError
 
 Source = str | bytes  # a file's path, or its content
 
 # Not all that Pillow knows: it opens PostScript by running it.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 LARGEST_KEPT = 256
-MOST_PIXELS = 80_000_000
+MAX_PIXELS = 80_000_000
 FULL_WHITE = 2**16 - 1
 FILES_AT_ONCE = 128
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 class NeedsResizing(Exception):
@@ -53,7 +53,7 @@ def decode_each(
 
 def refuse_unreadable(problems: Sequence[str]) -> None:
     if problems:
-        listed = "\n  ".join(problems[:MOST_NAMED])
+        listed = "\n  ".join(problems[:MAX_NAMED])
         raise InputError(
             f"{len(problems)} of the images cannot be read; mend or remove:\n  {listed}"
         )
@@ -71,8 +71,8 @@ def _attempt(source: Source, side: int | None, white_level: int) -> Pixels | str
 def _decode(source: Source, side: int | None, white_level: int) -> Pixels:
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     with Image.open(file, formats=FORMATS) as opened:
-        if opened.width * opened.height > MOST_PIXELS:
-            raise ValueError(f"{opened.width} x {opened.height} is over {MOST_PIXELS:,} pixels")
+        if opened.width * opened.height > MAX_PIXELS:
+            raise ValueError(f"{opened.width} x {opened.height} is over {MAX_PIXELS:,} pixels")
         is_negative = getattr(opened, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):

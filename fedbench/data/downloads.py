@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from fedbench.data.cache import cache_folder, filling
-from fedbench.data.progress import progress
-from fedbench.errors import Absent, InputError
+from fedbench.data.progress_bar import progress
+from fedbench.utils.errors import InputError, MissingInput
 
 SILENCE_SECONDS = 60
 CHUNK_BYTES = 2**18
@@ -30,7 +30,7 @@ def downloads_allowed(allowed: bool) -> Iterator[None]:
 
 def check_may_download(source: str) -> None:
     if not _allowed.get():
-        raise Absent(f"{source} will be downloaded")
+        raise MissingInput(f"{source} will be downloaded")
 
 
 def download(url: str, md5: str) -> Path:

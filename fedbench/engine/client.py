@@ -1,188 +1,138 @@
-"""A client's visit: local epochs on the resident model, with no host synchronisation."""
+"""The clients' side of a run: one model on the device, which becomes each client in turn.
 
-import math
+A result depends on its input alone. So clients can train anywhere and at once, as long as the
+server takes their results in order.
+"""
+
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from types import MappingProxyType
+from typing import Protocol, TypeVar
 
 import torch
-from numpy.random import Generator
-from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedbench.data.arrays import Indices
 from fedbench.engine import optimizers
-from fedbench.engine.clipping import AdaptiveClipping, clip_norm
-from fedbench.engine.features import as_reference, caught_features
-from fedbench.engine.feed import Examples, Feed, in_batches
-from fedbench.engine.precision import LossScale, forward
+from fedbench.engine.messages import (
+    ClientInput,
+    ClientResult,
+    ClientState,
+    PredictionInput,
+    PredictionResult,
+)
+from fedbench.engine.precision import forward
 from fedbench.engine.randomness import reseed
-from fedbench.engine.resident import ResidentModel
-from fedbench.hashing import stream
-from fedbench.hooks import Algorithm, Batch, Visit
-from fedbench.spec.recipe import Train
+from fedbench.engine.trainer import LocalTrainer
+from fedbench.hooks import Scope, Vectors, Visit
+from fedbench.utils.tensors import Tensors, join, part
+
+Input = TypeVar("Input")
+Result = TypeVar("Result")
 
 
-@dataclass
-class Trainer:
-    model: ResidentModel
-    algorithm: Algorithm
-    train: Train
-    feed: Feed
-    seed: int
-    head: Iterable[str] = ()  # the classifier's tensors, where AGC or the algorithm needs them
-    # By the size of a batch, a recorded step that takes it and a rate, and gives its loss.
-    replays: dict[int, Callable[[Examples, float], Tensor]] = field(default_factory=dict)
+class Executor(Protocol):
+    """It calls a method of `ClientWorker` on many inputs, in turn or in parallel."""
 
-    def run(
-        self,
-        visit: Visit,
-        client: int,
-        examples: Indices,
-        optimizer_state: dict[str, Tensor],
-        loss_scale: LossScale | None,
-    ) -> Tensor:
-        """Train the loaded model in place. Returns its mean training loss."""
-        train = self.train
-        self.model.module.train()
-        steps = train.local_epochs * math.ceil(len(examples) / train.batch_size)
-        total_loss = visit.weights.new_zeros(())
-        for batch, rng in self.batches(visit.round, client, examples):
-            visit.lr = optimizers.learning_rate(train, visit.round - 1 + visit.steps / steps)
-            total_loss += self.step(visit, batch, rng, optimizer_state, loss_scale) * len(batch)
-            visit.rates.append(visit.lr)
+    @property
+    def width(self) -> int:
+        """How many calls it makes at once."""
+
+    def map(
+        self, method: Callable[["ClientWorker", Input], Result], inputs: Iterable[Input], count: int
+    ) -> Iterator[Result]:
+        """The `count` results come in order. Each is valid until the next is asked for."""
+
+
+class ClientWorker:
+    """It trains and scores clients. It is also the `Executor` that takes them one at a time."""
+
+    width = 1
+
+    def __init__(self, trainer: LocalTrainer, static_buffers: Tensors | None = None) -> None:
+        """A CUDA graph needs fixed addresses. For it, each visit works in `static_buffers`."""
+        self.trainer, self.model = trainer, trainer.model
+        self._static_buffers = static_buffers
+        self._declared_extras = dict(trainer.algorithm.extras())
+        self._recipe = MappingProxyType(trainer.train.model_dump())
+
+    def map(
+        self, method: Callable[["ClientWorker", Input], Result], inputs: Iterable[Input], count: int
+    ) -> Iterator[Result]:
+        return (method(self, given) for given in inputs)
+
+    def train(self, given: ClientInput) -> ClientResult:
+        """One client's visit: load it, train it, and collect what it sends and what it keeps."""
+        visit, optimizer = self.begin_visit(given)
+        loss_scale = given.loss_scale.copy() if given.loss_scale else None
+        loss = self.trainer.run(visit, given.client, given.examples, optimizer, loss_scale)
+        trained = self.model.read()
+        state = ClientState(
+            local=self.model.local_part(trained) if self.model.has_local else {},
+            extras={name: visit.extras[name] for name in self.extra_names("client")},
+            optimizer=optimizer if self.trainer.train.optimizer_state == "keep" else {},
+        )
+        # The gradient's memory is free until the next visit.
+        update = torch.sub(trained["parameters"], visit.received, out=visit.gradient)
         with torch.no_grad():
-            self.algorithm.finish_visit(visit)
-            self.model.reattach()
-        return total_loss / (train.local_epochs * len(examples))
-
-    def batches(
-        self, number: int, client: int, examples: Indices
-    ) -> Iterator[tuple[Indices, Generator]]:
-        """Those of a visit, each with the stream that augments it. It seeds the layers too."""
-        reseed(self.seed, "layers", number, client)
-        for epoch in range(self.train.local_epochs):
-            rng = stream(self.seed, "batches", number, client, epoch)
-            for batch in in_batches(rng.permutation(examples), self.train.batch_size):
-                yield batch, rng
-
-    def step(
-        self,
-        visit: Visit,
-        batch: Indices,
-        rng: Generator,
-        optimizer_state: dict[str, Tensor],
-        loss_scale: LossScale | None,
-    ) -> Tensor:
-        if replay := self.replays.get(len(batch)):
-            return replay(self.feed.training_batch(batch, rng), visit.lr)
-        loss = self._accumulate(visit, batch, rng, loss_scale)
-        self.update(visit, visit.lr, optimizer_state, loss_scale)
-        return loss
-
-    def _accumulate(
-        self, visit: Visit, batch: Indices, rng: Generator, loss_scale: LossScale | None
-    ) -> Tensor:
-        """The gradient of a batch, as the mean of its micro-batches'. Returns its loss."""
-        parts = in_batches(batch, self.train.images_at_once)
-        if len(parts) == 1:
-            return self.compute_gradient(visit, self.feed.training_batch(batch, rng), loss_scale)
-        gradient, loss = torch.zeros_like(visit.gradient), visit.gradient.new_zeros(())
-        for part in parts:
-            examples, share = self.feed.training_batch(part, rng), len(part) / len(batch)
-            loss += share * self.compute_gradient(visit, examples, loss_scale)
-            gradient.add_(visit.gradient, alpha=share)
-        visit.gradient.copy_(gradient)
-        return loss
-
-    def compute_gradient(
-        self, visit: Visit, examples: Examples, loss_scale: LossScale | None
-    ) -> Tensor:
-        """Returns the first plain loss, or for an algorithm that has its own, that one."""
-        (images, labels, targets), module = examples, self.model.module
-        losses: list[Tensor] = []
-        differentiated: list[Tensor] = []
-
-        def loss(model: Callable[[Tensor], Tensor] = self.model.forward) -> Tensor:
-            logits = forward(model, images, self.train.precision)
-            if logits.shape != (wanted := (len(labels), self.feed.num_classes)):
-                raise ValueError(
-                    f"the model gave logits of shape {tuple(logits.shape)}, not {wanted}"
-                )
-            value = F.cross_entropy(logits, targets, label_smoothing=self.train.label_smoothing)
-            losses.append(value.detach())
-            return value
-
-        def loss_and_features() -> tuple[Tensor, Tensor]:
-            with caught_features(module, self.head) as caught:
-                value, found = loss(module), caught()  # compiled code would call no new hook
-            if torch.is_grad_enabled() and not found.requires_grad:
-                raise RuntimeError("nothing before this model's classifier is trained")
-            return value, found
-
-        def features(weights: Tensor) -> Tensor:
-            with as_reference(self.model, weights), caught_features(module, self.head) as caught:
-                forward(module, images, self.train.precision)
-                return caught()
-
-        def backward(value: Tensor) -> None:
-            differentiated.append(value.detach())
-            self.model.set_gradient(value * loss_scale.scale if loss_scale else value)
-            if loss_scale:
-                visit.gradient.div_(loss_scale.scale)
-
-        batch = Batch(images, labels, loss, backward, loss_and_features, features)
-        with self.model.differentiable(), _tolerating_one_image(module, len(labels)):
-            self.algorithm.compute_gradient(visit, batch)
-        if not differentiated:
-            raise RuntimeError("compute_gradient must call batch.backward(loss)")
-        with torch.no_grad():
-            self.model.reattach()
-        return (losses + differentiated)[0]
+            self.trainer.algorithm.adjust_update(visit, update)
+        return ClientResult(
+            client=given.client,
+            examples=len(given.examples),
+            loss=loss,
+            update=update,
+            buffers=trained["buffers"],
+            counters=trained["counters"],
+            uploads={name: visit.extras[name] for name in self.extra_names("upload")},
+            loss_scale=loss_scale,
+            state=state,
+        )
 
     @torch.no_grad()
-    def update(
-        self,
-        visit: Visit,
-        lr: float | Tensor,
-        state: dict[str, Tensor],
-        loss_scale: LossScale | None,
-    ) -> None:
-        skip = loss_scale.observe(visit.gradient) if loss_scale else None
-        self.algorithm.adjust_gradient(visit)
-        self.model.reattach()
-        if self._clip_units:
-            self._clip_units()
-        if self.train.clip_norm:
-            clip_norm(visit.gradient, self.train.clip_norm)
-        optimizers.step(self.train, visit.weights, visit.gradient, state, lr, skip, self._decayed)
+    def predict(self, given: PredictionInput) -> PredictionResult:
+        trainer, predicted, losses = self.trainer, [], []
+        self.model.load(given.weights)
+        self.model.module.eval()
+        for batch in given.batches:
+            reseed(trainer.seed, "evaluation", given.round_index, batch)
+            images, labels = trainer.loader.test_batch(batch, given.style)
+            logits = forward(trainer.forward, images, trainer.train.precision)
+            predicted.append(logits.argmax(1))
+            losses.append(F.cross_entropy(logits, labels, reduction="sum"))
+        return PredictionResult(torch.cat(predicted), torch.stack(losses))
 
-    @cached_property
-    def _decayed(self) -> Tensor | None:
-        return optimizers.decay_mask(self.train, self.model)
+    def begin_visit(self, given: ClientInput) -> tuple[Visit, Tensors]:
+        """Load a client into the model. Returns its visit, and its optimiser's state."""
+        model, train = self.model, self.trainer.train
+        model.load(given.weights)
+        kept_extras = given.state.extras or self.new_extras("client")
+        vectors = {"received": given.weights["parameters"]} | join(
+            extras=given.broadcast | kept_extras | self.new_extras("upload"),
+            optimizer=given.state.optimizer or optimizers.initial_state(train, model.weights),
+        )
+        if (static := self._static_buffers) is not None:
+            if not static:
+                static.update({name: vector.clone() for name, vector in vectors.items()})
+            vectors = {name: static[name].copy_(vector) for name, vector in vectors.items()}
+        visit = Visit(
+            model=model.module,
+            weights=model.weights,
+            gradient=model.gradient,
+            received=vectors["received"],
+            extras=Vectors(part(vectors, "extras")),
+            split=model.split,
+            round=given.round_index,
+            examples=len(given.examples),
+            train=self._recipe,
+        )
+        return visit, part(vectors, "optimizer")
 
-    @cached_property
-    def _clip_units(self) -> AdaptiveClipping | None:
-        return AdaptiveClipping(self.model, self.train.agc, self.head) if self.train.agc else None
+    def extra_names(self, scope: Scope) -> list[str]:
+        return [name for name, extra in self._declared_extras.items() if extra.scope == scope]
 
-
-@contextmanager
-def _tolerating_one_image(module: nn.Module, batch_size: int) -> Iterator[None]:
-    """One value a channel has no variance, so there BatchNorm uses its running statistics."""
-    if batch_size > 1:
-        yield
-        return
-
-    def choose_statistics(layer: _BatchNorm, inputs: tuple[Tensor, ...]) -> None:
-        layer.training = inputs[0].numel() > layer.num_features
-
-    layers = [each for each in module.modules() if isinstance(each, _BatchNorm) and each.training]
-    hooks = [layer.register_forward_pre_hook(choose_statistics) for layer in layers]
-    try:
-        yield
-    finally:
-        for layer, hook in zip(layers, hooks, strict=True):
-            hook.remove()
-            layer.training = True
+    def new_extras(self, scope: Scope) -> Tensors:
+        """The algorithm's extra vectors of this scope, at their initial values."""
+        weights = self.model.weights
+        return {
+            name: weights.new_full((extra.size or len(weights),), extra.initial)
+            for name, extra in self._declared_extras.items()
+            if extra.scope == scope
+        }

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from fedbench.engine.resident import ResidentModel
+from fedbench.engine.flat_model import FlatModel
 
 
 def clip_norm(gradient: Tensor, limit: float) -> None:
@@ -17,7 +17,7 @@ def clip_norm(gradient: Tensor, limit: float) -> None:
 class AdaptiveClipping:
     """AGC (Brock et al., 2021). A unit is a row of a weight, or the whole of a vector."""
 
-    def __init__(self, model: ResidentModel, ratio: float, spared: Iterable[str]) -> None:
+    def __init__(self, model: FlatModel, ratio: float, spared: Iterable[str]) -> None:
         clipped = set(map(id, model.parameters_except(spared)))
         lengths, is_clipped = [], []
         for parameter in model.parameters:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedbench.data.arrays import Dataset, Indices
-from fedbench.engine.resident import Weights
-from fedbench.partitions.clients import Clients
+from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.partitions.partition import Partition
+from fedbench.engine.flat_model import Weights
 
 # Each distinct model, and the clients that have it.
 Models = Iterable[tuple[Weights, Sequence[int]]]
@@ -18,19 +18,19 @@ Predict = Callable[[Weights, int | None], tuple[Indices, float]]
 
 @dataclass(frozen=True)
 class Scores:
-    figures: dict[str, float]  # the columns of a run's curve
+    metrics: dict[str, float]  # the columns of a run's curve
     class_accuracy: list[float | None]  # None for a class with no test image
 
 
-class Examiner:
-    def __init__(self, data: Dataset, clients: Clients) -> None:
+class Evaluator:
+    def __init__(self, data: Dataset, clients: Partition) -> None:
         self._labels, self._clients = data.y_test, clients
         self._support = np.bincount(data.y_test, minlength=data.num_classes)
         owners = clients.owners(len(data.y_train))
         known = (owners >= 0) & (self._support[data.y_train] > 0)
         self._train_owners, self._train_labels = owners[known], data.y_train[known]
 
-    def sittings(self, models: Models) -> Iterator[tuple[Weights, int | None, Sequence[int]]]:
+    def test_passes(self, models: Models) -> Iterator[tuple[Weights, int | None, Sequence[int]]]:
         """Each model, with a style to test it in and the clients that count."""
         for weights, holders in models:
             if self._clients.styles is None:
@@ -39,13 +39,13 @@ class Examiner:
                 yield from ((weights, client, [client]) for client in holders)
 
     def evaluate(self, models: Models, predict: Predict) -> Scores:
-        hits_by_sitting, clients, loss, f1, worst = [], 0, 0.0, 0.0, np.inf
+        hits_by_pass, clients, loss, f1, worst = [], 0, 0.0, 0.0, np.inf
         class_hits = np.zeros_like(self._support)
-        for weights, style, holders in self.sittings(models):
+        for weights, style, holders in self.test_passes(models):
             predicted, summed_loss = predict(weights, style)
             is_right = predicted == self._labels
             hits = np.bincount(self._labels[is_right], minlength=len(self._support))
-            hits_by_sitting.append(int(hits.sum()))
+            hits_by_pass.append(int(hits.sum()))
             clients += len(holders)
             class_hits += hits * len(holders)
             loss += summed_loss * len(holders)
@@ -53,16 +53,16 @@ class Examiner:
             worst = np.fmin.reduce(self._client_accuracy(is_right, hits)[holders], initial=worst)
         # One division of whole numbers, so that 9 of 10 reaches a target of 0.9.
         size, recall = len(self._labels), _ratio(class_hits, clients * self._support)
-        figures = {
+        metrics = {
             "accuracy": int(class_hits.sum()) / (clients * size),
             "loss": loss / (clients * size),
-            "accuracy_min": min(hits_by_sitting) / size,
-            "accuracy_max": max(hits_by_sitting) / size,
+            "accuracy_min": min(hits_by_pass) / size,
+            "accuracy_max": max(hits_by_pass) / size,
             "balanced_accuracy": float(np.nanmean(recall)),
             "macro_f1": f1 / clients,
             "worst_client_accuracy": float(worst if np.isfinite(worst) else np.nan),
         }
-        return Scores(figures, [None if np.isnan(each) else each for each in recall.tolist()])
+        return Scores(metrics, [None if np.isnan(each) else each for each in recall.tolist()])
 
     def _macro_f1(self, hits: Indices, predicted: Indices) -> float:
         claimed = np.bincount(predicted, minlength=len(hits))

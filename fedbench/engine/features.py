@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedbench.engine.resident import ResidentModel
+from fedbench.engine.flat_model import FlatModel
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def caught_features(module: nn.Module, head: Iterable[str]) -> Iterator[Callable
 
 
 @contextmanager
-def as_reference(model: ResidentModel, weights: Tensor) -> Iterator[None]:
+def as_reference(model: FlatModel, weights: Tensor) -> Iterator[None]:
     """With no dropout. Running statistics belong to other weights, so the batch's are used."""
     own, modes = model.weights.detach().clone(), {m: m.training for m in model.module.modules()}
     norms = {m: m.track_running_stats for m in modes if isinstance(m, _BatchNorm)}

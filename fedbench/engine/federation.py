@@ -1,25 +1,27 @@
-"""The server's side of a run: sample a cohort, visit each client, aggregate."""
+"""The server's side of a run. A round selects clients, trains each, aggregates and records."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from fedbench.data.arrays import Dataset, Indices
-from fedbench.engine.evaluation import Examiner, Models, Scores
-from fedbench.engine.lane import Lane, Lanes, Task
+from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.partitions.partition import Partition
+from fedbench.engine.aggregation import Aggregate, Aggregator, WeightedMean
+from fedbench.engine.client import ClientWorker, Executor
+from fedbench.engine.evaluation import Evaluator, Models, Scores
+from fedbench.engine.flat_model import Weights
+from fedbench.engine.messages import ClientInput, ClientState, PredictionInput, RoundRecord
 from fedbench.engine.precision import LossScale
 from fedbench.engine.randomness import reseed
-from fedbench.engine.resident import Weights
 from fedbench.engine.traffic import Traffic
-from fedbench.hashing import stream
 from fedbench.hooks import Scope, Server, Vectors
 from fedbench.models import measures
-from fedbench.partitions.clients import Clients
-from fedbench.tensors import Tensors, join, part
+from fedbench.utils.hashing import stream
+from fedbench.utils.tensors import Tensors, join, part
 
 
 class ClientStates(Protocol):
@@ -35,29 +37,25 @@ class Diverged(Exception):
 
 
 class Federation:
-    def __init__(
-        self, lane: Lane, data: Dataset, partition: Clients, client_states: ClientStates
-    ) -> None:
-        self.lane = lane
-        self.lanes: Lanes = lane  # that do the tasks; they may change between rounds
-        self._trainer = trainer = lane.trainer
-        self._client_states = client_states
-        self._model, self._train, self._seed = trainer.model, trainer.train, trainer.seed
-        owned = [examples.copy() for examples in partition]
-        arranged = trainer.algorithm.arrange(owned, stream(self._seed, "arrange"))
-        self.clients = [np.asarray(examples, np.int64) for examples in arranged]
-        if not self.clients or not all(map(len, self.clients)):
-            raise ValueError("arrange must return at least one client, each with an image or more")
+    """The global model, the algorithm's state on the server, and the clients that train it."""
 
+    def __init__(
+        self, worker: ClientWorker, data: Dataset, partition: Partition, client_states: ClientStates
+    ) -> None:
+        self.worker, self._client_states = worker, client_states
+        self._trainer = trainer = worker.trainer
+        self._model, self._train, self._seed = trainer.model, trainer.train, trainer.seed
+        self.clients = _arranged(worker, partition)
         self._owners = len(partition)
-        self._examiner = Examiner(data, partition)
-        self.cohort_size = len(self.cohort(1))
-        self.round = 0
+        self._evaluator = Evaluator(data, partition)
+        self.cohort_size = len(self.select_clients(1))
+
+        self.round_index = 0
         self._weights = {kind: vector.clone() for kind, vector in self._model.read().items()}
-        self._extras = lane.new_extras("server") | lane.new_extras("broadcast")
+        self._extras = worker.new_extras("server") | worker.new_extras("broadcast")
         uses_fp16 = self._train.precision == "fp16"
         self._loss_scale = LossScale.initial(self._model.device) if uses_fp16 else None
-        self.traffic = Traffic(
+        self._traffic = Traffic(
             partition,
             self.clients,
             data.x_train[0].nbytes,
@@ -65,71 +63,87 @@ class Federation:
             visit_down=self._message_bytes("broadcast"),
         )
 
-    def run_round(self) -> tuple[float, int]:
-        """One aggregation. Returns the cohort's mean training loss, and the images it saw."""
-        self.round += 1
-        cohort = self.cohort(self.round)
-        self.traffic.count_round(cohort)
+    def run_round(self, executor: Executor) -> RoundRecord:
+        self.round_index += 1
+
+        # 1. Select the clients.
+        cohort = self.select_clients(self.round_index)
         examples = sum(len(self.clients[client]) for client in cohort)
-        # Means are built up client by client, so that memory does not grow with the cohort.
-        update = torch.zeros_like(self._model.weights)
-        uploads = {name: each.zero_() for name, each in self.lane.new_extras("upload").items()}
-        means = {
-            kind: torch.zeros_like(self._weights[kind], dtype=torch.float64)
-            for kind in ("buffers", "counters")
-        }
-        loss = update.new_zeros(())
-        scales = []
-        replies = self.lanes.map(map(self._visit, cohort), len(cohort))
-        for client, sent in zip(cohort, replies, strict=True):
-            share = len(self.clients[client]) / examples
-            loss += share * sent["loss"]
-            update.add_(sent["update"], alpha=share)
-            for name, mean in uploads.items():
-                mean.add_(sent[f"uploads/{name}"], alpha=share)
-            for kind, mean in means.items():
-                mean.add_(sent[f"trained/{kind}"], alpha=share)
-            if scale := LossScale.read({n: v.clone() for n, v in part(sent, "scale").items()}):
-                scales.append(scale)
-            if state := part(sent, "state"):
-                self._client_states[client] = state
-        if self._loss_scale:
-            self._loss_scale = self._loss_scale.after(scales)
-            if self._loss_scale.scale < 1:  # or every step would be skipped, and the run be "done"
-                raise Diverged("the gradient is not finite at any loss scale")
-        self._aggregate(update, means, uploads, examples)
-        return _finite(float(loss), "the training loss"), examples * self._train.local_epochs
 
-    def largest_first_visit(self) -> tuple[Tensors, Indices]:
-        """What a client that was never visited is given, and the most images that one has."""
-        return self._given({}), max(self.clients, key=len)
+        # 2. Train each. Its result is added up at once, so that only one is in memory.
+        aggregator: Aggregator = WeightedMean(
+            self._weights, self.worker.new_extras("upload"), examples
+        )
+        inputs = (self.client_input(client, self._state_of(client)) for client in cohort)
+        loss_scales = []
+        for result in executor.map(ClientWorker.train, inputs, len(cohort)):
+            aggregator.accumulate(result)
+            if state := result.state.flatten():
+                self._client_states[result.client] = state
+            if result.loss_scale:
+                loss_scales.append(result.loss_scale.copy())
 
-    def evaluate(self) -> Scores:
-        scores = self._examiner.evaluate(self._models(), self._predict)
-        _finite(scores.figures["loss"], "the test loss")
+        # 3. Aggregate, and let the algorithm move the global model.
+        aggregate = aggregator.finish()
+        self._update_loss_scale(loss_scales)
+        self._update_global_model(aggregate, examples)
+
+        # 4. Record the round.
+        self._traffic.count_round(cohort)
+        return RoundRecord(
+            round_index=self.round_index,
+            train_loss=_finite(float(aggregate.loss), "the training loss"),
+            images_trained=examples * self._train.local_epochs,
+            bytes_up=self._traffic.up,
+            bytes_down=self._traffic.down,
+        )
+
+    def select_clients(self, round_index: int) -> list[int]:
+        """The round's cohort, drawn uniformly and without replacement."""
+        everyone = stream(self._seed, "cohort", round_index).permutation(len(self.clients))
+        return sorted(everyone[: self._train.clients_per_round].tolist())
+
+    def client_input(self, client: int, state: ClientState) -> ClientInput:
+        return ClientInput(
+            round_index=max(self.round_index, 1),  # A trial step may come before the first round.
+            client=client,
+            examples=self.clients[client],
+            weights=self._weights_of(state),
+            broadcast={name: self._extras[name] for name in self.worker.extra_names("broadcast")},
+            state=state,
+            loss_scale=self._loss_scale,
+        )
+
+    def largest_client_input(self) -> ClientInput:
+        """The first visit of the client with the most images, for a trial step."""
+        return self.client_input(int(np.argmax(list(map(len, self.clients)))), ClientState())
+
+    def evaluate(self, executor: Executor) -> Scores:
+        scores = self._evaluator.evaluate(self._models(), partial(self._predict, executor))
+        _finite(scores.metrics["loss"], "the test loss")
         return scores
 
     def mean_activation(self) -> float | None:
-        """On the test images, and as accuracy is, over the clients' own models."""
-        total, clients, feed = 0.0, 0, self._trainer.feed
+        """It is measured on the test images, and averaged over the clients as accuracy is."""
+        total, clients, loader = 0.0, 0, self._trainer.loader
         reseed(self._seed, "activations")
-        for weights, style, holders in self._examiner.sittings(self._models()):
+        for weights, style, holders in self._evaluator.test_passes(self._models()):
             self._model.load(weights)
-            batches = (feed.test_batch(at, style)[0] for at in range(feed.test_batch_count))
+            batches = (loader.test_batch(at, style)[0] for at in range(loader.test_batch_count))
             if (mean := measures.mean_activation(self._model.module, batches)) is None:
                 return None
             total, clients = total + mean * len(holders), clients + len(holders)
         return total / clients
 
     def macs(self) -> int:
-        return measures.count_macs(self._model.module, self._trainer.feed.shape)
+        return measures.count_macs(self._model.module, self._trainer.loader.shape)
 
     def global_state_dict(self) -> Tensors:
         self._model.load(self._weights)
         return self._model.state_dict()
 
     def local_state_dicts(self) -> Iterator[Tensors]:
-        """The tensors that stayed with each client, by name."""
+        """For each client, the tensors that stayed with it."""
         for client in range(len(self.clients)):
             if self._model.has_local:
                 self._model.load(self._weights_of(self._state_of(client)))
@@ -143,58 +157,36 @@ class Federation:
     def restore(self, rounds_done: int, state: Tensors) -> None:
         state = {name: tensor.to(self._model.device) for name, tensor in state.items()}
         self._weights, self._extras = part(state, "weights"), part(state, "extras")
-        self._loss_scale = LossScale.read(part(state, "scale"))
-        self.round = rounds_done
+        self._loss_scale = LossScale(**scale) if (scale := part(state, "scale")) else None
+        self.round_index = rounds_done
         for earlier in range(1, rounds_done + 1):
-            self.traffic.count_round(self.cohort(earlier))
+            self._traffic.count_round(self.select_clients(earlier))
 
-    def cohort(self, number: int) -> list[int]:
-        everyone = stream(self._seed, "cohort", number).permutation(len(self.clients))
-        return sorted(everyone[: self._train.clients_per_round].tolist())
-
-    def _given(self, client_state: Tensors) -> Tensors:
-        return client_state | join(
-            weights=self._weights_of(client_state),
-            broadcast={name: self._extras[name] for name in self.lane.extra_names("broadcast")},
-            scale=vars(self._loss_scale) if self._loss_scale else {},
-        )
-
-    def _visit(self, client: int) -> Task:
-        given = self._given(self._state_of(client))
-        return Task(Lane.visit, given, (self.round, client, self.clients[client]))
-
-    def _predict(self, weights: Weights, style: int | None) -> tuple[Indices, float]:
-        batches = range(self._trainer.feed.test_batch_count)
-        each = math.ceil(len(batches) / self.lanes.width)
-        tasks = [
-            Task(Lane.predict, weights, (self.round, style, batches[start : start + each]))
-            for start in batches[::each]
-        ]
-        predicted, losses = [], []
-        for result in self.lanes.map(tasks, len(tasks)):
-            predicted.append(result["predicted"].to("cpu", copy=True))
-            losses += result["losses"].tolist()
-        return torch.cat(predicted).numpy(), sum(losses)
+    def _update_loss_scale(self, cohort: Sequence[LossScale]) -> None:
+        if self._loss_scale:
+            self._loss_scale = self._loss_scale.after(cohort)
+            if self._loss_scale.scale < 1:  # Every step would be skipped, and the run be "done".
+                raise Diverged("the gradient is not finite at any loss scale")
 
     @torch.no_grad()
-    def _aggregate(self, update: Tensor, means: Tensors, uploads: Tensors, examples: int) -> None:
+    def _update_global_model(self, aggregate: Aggregate, examples: int) -> None:
         before = self._weights
         local = self._model.local_part(before)
         server = Server(
             weights=before["parameters"],
-            update=self._model.without_local_part(update),
-            extras=Vectors(self._extras | uploads),
-            round=self.round,
+            update=self._model.without_local_part(aggregate.update),
+            extras=Vectors(self._extras | aggregate.uploads),
+            round=self.round_index,
             cohort_size=self.cohort_size,
             clients=len(self.clients),
             cohort_share=examples / sum(map(len, self.clients)),
         )
-        reseed(self._seed, "server", self.round)
+        reseed(self._seed, "server", self.round_index)
         self._trainer.algorithm.update_server(server)
         after = {
             "parameters": server.weights,
-            "buffers": means["buffers"].float(),
-            "counters": means["counters"].round().long(),
+            "buffers": aggregate.buffers,
+            "counters": aggregate.counters,
         }
         # A buffer may hold infinities from the start, as an attention mask does.
         buffers = after["buffers"][before["buffers"].isfinite()]
@@ -202,8 +194,23 @@ class Federation:
             raise Diverged("the weights are not finite")
         self._weights = self._model.with_local_part(after, local)
 
+    def _predict(
+        self, executor: Executor, weights: Weights, style: int | None
+    ) -> tuple[Indices, float]:
+        batches = range(self._trainer.loader.test_batch_count)
+        share = math.ceil(len(batches) / executor.width)
+        inputs = [
+            PredictionInput(self.round_index, weights, style, batches[start : start + share])
+            for start in batches[::share]
+        ]
+        predicted, losses = [], []
+        for result in executor.map(ClientWorker.predict, inputs, len(inputs)):
+            predicted.append(result.predicted.to("cpu", copy=True))
+            losses += result.losses.tolist()
+        return torch.cat(predicted).numpy(), sum(losses)
+
     def _models(self) -> Models:
-        """Where the algorithm made other clients than the partition's, each model serves all."""
+        """If the algorithm made other clients than the partition's, each model serves them all."""
         is_own = len(self.clients) == self._owners
         everyone = list(range(self._owners))
         visited = sorted(self._client_states) if self._model.has_local else []
@@ -212,16 +219,25 @@ class Federation:
         if others := sorted(set(range(len(self.clients))).difference(visited)):
             yield self._weights, others if is_own else everyone * len(others)
 
-    def _state_of(self, client: int) -> Tensors:
-        state = self._client_states.get(client) or {}
-        return {name: tensor.to(self._model.device) for name, tensor in state.items()}
+    def _state_of(self, client: int) -> ClientState:
+        stored, device = self._client_states.get(client) or {}, self._model.device
+        return ClientState.unflatten({name: tensor.to(device) for name, tensor in stored.items()})
 
-    def _weights_of(self, client_state: Tensors) -> Weights:
-        return self._model.with_local_part(self._weights, part(client_state, "local"))
+    def _weights_of(self, state: ClientState) -> Weights:
+        return self._model.with_local_part(self._weights, state.local)
 
     def _message_bytes(self, scope: Scope) -> int:
-        extras = self.lane.new_extras(scope).values()
+        extras = self.worker.new_extras(scope).values()
         return self._model.shared_bytes + sum(each.nbytes for each in extras)
+
+
+def _arranged(worker: ClientWorker, partition: Partition) -> list[Indices]:
+    """The images that each client trains on, which an algorithm may make other than its own."""
+    owned, rng = [examples.copy() for examples in partition], stream(worker.trainer.seed, "arrange")
+    clients = [np.asarray(each, np.int64) for each in worker.trainer.algorithm.arrange(owned, rng)]
+    if not clients or not all(map(len, clients)):
+        raise ValueError("arrange must return at least one client, each with an image or more")
+    return clients
 
 
 def _finite(value: float, what: str) -> float:

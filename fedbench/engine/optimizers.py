@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-from fedbench.engine.resident import ResidentModel
+from fedbench.engine.flat_model import FlatModel
 from fedbench.spec.recipe import Train
 
 FINAL_LR = 1e-6
@@ -39,7 +39,7 @@ def initial_state(train: Train, weights: Tensor) -> dict[str, Tensor]:
     return state
 
 
-def decay_mask(train: Train, model: ResidentModel) -> Tensor | None:
+def decay_mask(train: Train, model: FlatModel) -> Tensor | None:
     """Spares biases, norms and scales, and what a timm model lists, such as its positions."""
     if train.weight_decay_on == "all" or not train.weight_decay:
         return None

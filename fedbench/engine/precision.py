@@ -1,6 +1,6 @@
 """Mixed precision, and the loss scale that keeps fp16 gradients in range."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Self
 
@@ -36,10 +36,8 @@ class LossScale:
     def initial(cls, device: torch.device) -> Self:
         return cls(torch.tensor(INITIAL_SCALE, device=device), torch.zeros((), device=device))
 
-    @classmethod
-    def read(cls, tensors: Mapping[str, Tensor]) -> Self | None:
-        """From its `vars`, where the run has one."""
-        return cls(**tensors) if tensors else None
+    def copy(self) -> "LossScale":
+        return LossScale(self.scale.clone(), self.clean_steps.clone())
 
     def observe(self, gradient: Tensor) -> Tensor:
         """1 if the step must be skipped, else 0."""
@@ -49,7 +47,7 @@ class LossScale:
         self.clean_steps = torch.where(overflowed | grows, 0.0, self.clean_steps + 1)
         return overflowed.float()
 
-    def after(self, cohort: list["LossScale"]) -> "LossScale":
+    def after(self, cohort: Sequence["LossScale"]) -> "LossScale":
         """Any overflow lowers it. Otherwise steps add up, or small clients would hold it down."""
         scales = torch.stack([each.scale for each in cohort])
         steps = self.clean_steps + sum(each.clean_steps - self.clean_steps for each in cohort)

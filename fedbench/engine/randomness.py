@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from fedbench.hashing import stream_seed
+from fedbench.utils.hashing import stream_seed
 
 
 def reseed(seed: int, purpose: str, *position: int) -> None:
@@ -18,7 +18,7 @@ def reseed(seed: int, purpose: str, *position: int) -> None:
 
 
 @contextmanager
-def borrowed_generators(device: torch.device) -> Iterator[None]:
+def restoring_generators(device: torch.device) -> Iterator[None]:
     """Leave the caller's generators as they were."""
     numpy_state, python_state = np.random.get_state(), random.getstate()
     try:

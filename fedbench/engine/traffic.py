@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedbench.data.arrays import Indices
+from fedbench.data.dataset import Indices
 
 
 class Traffic:

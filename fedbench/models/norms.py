@@ -9,9 +9,9 @@ from timm.layers.norm_act import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedbench.errors import InputError
+from fedbench.utils.errors import InputError
 
-MOST_GROUPS, FEWEST_CHANNELS_A_GROUP = 32, 4
+MAX_GROUPS, MIN_CHANNELS_A_GROUP = 32, 4
 _KINDS = {"bn": _BatchNorm, "ln": nn.LayerNorm, "gn": nn.GroupNorm}
 # timm's layers that hold the activation that follows them.
 _WITH_ACTIVATION = {"bn": BatchNormAct2d, "ln": LayerNormAct2d, "gn": GroupNormAct}
@@ -77,7 +77,7 @@ def _like(old: nn.Module, kind: str) -> nn.Module:
 
 
 def _groups(channels: int) -> int:
-    most = min(MOST_GROUPS, max(1, channels // FEWEST_CHANNELS_A_GROUP))
+    most = min(MAX_GROUPS, max(1, channels // MIN_CHANNELS_A_GROUP))
     return max(groups for groups in range(1, most + 1) if channels % groups == 0)
 
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbench.data.downloads import check_may_download
-from fedbench.errors import InputError
-from fedbench.hashing import arrays_digest, digest, path_digest
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import arrays_digest, digest, path_digest
 
 # For each tensor of the classifier, the dimensions that grow with the number of classes.
 Head = dict[str, set[int]]

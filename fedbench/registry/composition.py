@@ -1,17 +1,92 @@
-"""Several algorithms as one, where each hook has one owner."""
+"""Several algorithms as one, under a name such as a+b. Each hook has one owner."""
 
-from collections.abc import Mapping
+import inspect
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from fedbench.errors import InputError
-from fedbench.hooks import Algorithm, Extra, check_hooks, own_hooks
+from fedbench.hooks import Algorithm, BoundHooks, Extra, own_hooks
+from fedbench.registry.entry import Entry
+from fedbench.utils.added import Added
+from fedbench.utils.errors import InputError
 
 
-def compose(parts: Mapping[str, Algorithm]) -> Algorithm:
-    """`parts` are by name, which errors use."""
+def composed_entry(given: Sequence[Entry], typed: str) -> Entry:
+    """The order of the parts changes nothing, not even a run's id."""
+    parts = tuple(sorted(given, key=lambda part: part.name))
+    for name, times in Counter(part.name for part in parts).items():
+        if times > 1:
+            raise InputError(f"{typed} has {name} twice; name it once")
+    return Entry(
+        "algorithm",
+        "+".join(part.name for part in parts),
+        _Factory(parts),
+        "+".join(part.version for part in parts),
+        aliases=(typed,),
+        parts=parts,
+    )
+
+
+@dataclass(frozen=True)
+class _Factory:
+    """It takes the options of all the parts."""
+
+    parts: tuple[Entry, ...]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.Signature(
+            [own.replace(name=name, kind=own.KEYWORD_ONLY) for name, _, own in self._options()]
+        )
+
+    def __call__(self, **options: Any) -> Algorithm:
+        by_part: dict[Entry, dict[str, Any]] = {part: {} for part in self.parts}
+        for name, part, own in self._options():
+            by_part[part][own.name] = options[name]
+        return _compose({part.name: part.build_algorithm(own) for part, own in by_part.items()})
+
+    def _options(self) -> Iterator[tuple[str, Entry, inspect.Parameter]]:
+        """An option that several parts have is named after its part.
+
+        So is one that a later release added, which then renames no option of another part.
+        """
+        holders = Counter(
+            name for part in self.parts for name in part.defaults.keys() - part.marks(Added)
+        )
+        for part in self.parts:
+            prefix = re.sub(r"\W|^(?=\d)", "_", part.name) + "_"
+            for name, own in inspect.signature(part.factory, eval_str=True).parameters.items():
+                is_prefixed = holders[name] > 1 or name in part.marks(Added)
+                yield prefix + name if is_prefixed else name, part, own
+
+
+def _compose(parts: Mapping[str, Algorithm]) -> Algorithm:
+    _refuse_conflicts(parts)
+
+    def extras() -> dict[str, Extra]:
+        return {name: extra for part in parts.values() for name, extra in part.extras().items()}
+
+    def required_recipe(train: Mapping[str, Any]) -> dict[str, Any]:
+        required = _merged([part.required_recipe(train) for part in parts.values()])
+        if required is None:
+            raise InputError(f"no recipe suits all of {', '.join(parts)}; remove one")
+        return required
+
+    def fedml_arguments() -> dict[str, Any] | None:
+        return _merged([part.fedml_arguments() for part in parts.values()])
+
+    hooks = {hook: getattr(part, hook) for part in parts.values() for hook in own_hooks(part)}
+    if "extras" in hooks:
+        hooks["extras"] = extras
+    hooks |= {"required_recipe": required_recipe, "fedml_arguments": fedml_arguments}
+    return BoundHooks(hooks)
+
+
+def _refuse_conflicts(parts: Mapping[str, Algorithm]) -> None:
     owners: dict[str, str] = {}
     for name, part in parts.items():
-        check_hooks(part)
         hooks = sorted(own_hooks(part) - {"extras"})
         for claim in (*hooks, *(f"the extra {extra!r}" for extra in part.extras())):
             if (rival := owners.setdefault(claim, name)) != name:
@@ -23,36 +98,13 @@ def compose(parts: Mapping[str, Algorithm]) -> Algorithm:
             "clients; keep one of them"
         )
 
-    def extras(_: Algorithm) -> dict[str, Extra]:
-        return {name: extra for part in parts.values() for name, extra in part.extras().items()}
-
-    def required_recipe(_: Algorithm, train: Mapping[str, Any]) -> dict[str, Any]:
-        required = _merged([part.required_recipe(train) for part in parts.values()])
-        if required is None:
-            raise InputError(f"no recipe suits all of {', '.join(parts)}; remove one")
-        return required
-
-    def fedml_arguments(_: Algorithm) -> dict[str, Any] | None:
-        return _merged([part.fedml_arguments() for part in parts.values()])
-
-    members: dict[str, Any] = {
-        hook: staticmethod(getattr(part, hook))
-        for part in parts.values()
-        for hook in own_hooks(part)
-    }
-    members |= {"required_recipe": required_recipe, "fedml_arguments": fedml_arguments}
-    if "extras" in members:
-        members["extras"] = extras
-    combined: Algorithm = type("Composed", (Algorithm,), members)()
-    return combined
-
 
 def _spans_clients(algorithm: Algorithm) -> bool:
     return any(each.scope != "server" and not each.size for each in algorithm.extras().values())
 
 
 def _merged(mappings: list[Mapping[str, Any] | None]) -> dict[str, Any] | None:
-    """None if one is, or if two disagree."""
+    """The result is None if one of them is None, or if two disagree."""
     merged: dict[str, Any] = {}
     for each in mappings:
         if each is None or any(merged.setdefault(key, v) != v for key, v in each.items()):

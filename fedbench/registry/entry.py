@@ -5,22 +5,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal
 
 import pydantic
 from pydantic_core import to_jsonable_python
 
-from fedbench.data.sampling import sample
-from fedbench.errors import InputError, blame
-from fedbench.hashing import path_digest
-from fedbench.paths import Paths
-from fedbench.validation import Checked
-from fedbench.wording import first_line
+from fedbench.data.subsets import sample
+from fedbench.hooks import Algorithm
+from fedbench.registry.binding import bind_hooks
+from fedbench.utils.added import Added, Mark, marks_of, without_added
+from fedbench.utils.errors import InputError, plugin_errors
+from fedbench.utils.hashing import path_digest
+from fedbench.utils.paths import Paths
+from fedbench.utils.text import first_line
+from fedbench.utils.validation import StrictModel
 
 Kind = Literal["architecture", "algorithm", "dataset", "partition"]
-Mark = TypeVar("Mark")
 
-# Arguments that fedbench fills in, and which are therefore not options.
+# fedbench fills these arguments in. The lists never grow, since a plug-in may have any other name.
 SUPPLIED: dict[Kind, tuple[str, ...]] = {
     "architecture": ("num_classes", "image_size"),
     "algorithm": (),
@@ -53,13 +55,7 @@ class Entry:
 
     def marks(self, kind: type[Mark]) -> dict[str, Mark]:
         """The options that have such an object in their `Annotated[...]`."""
-        return {
-            name: mark
-            for name, (annotation, _) in _options(self).items()
-            for part in (annotation, *get_args(annotation))  # it may be `Annotated[...] | None`
-            for mark in getattr(part, "__metadata__", ())
-            if isinstance(mark, kind)
-        }
+        return marks_of({name: hint for name, (hint, _) in _options(self).items()}, kind)
 
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.factory).parameters
@@ -94,13 +90,13 @@ class Entry:
             "version": self.version,
             "options": {
                 name: path_digest(value) if isinstance(value, Path) else plain(value)
-                for name, value in options.items()
+                for name, value in without_added(options, self.marks(Added)).items()
             },
         }
 
     def common_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Those that the harness applies. An entry's own option of that name comes first."""
-        return {name: options[name] for name in _common(self.kind) if not self.takes(name)}
+        return {name: options[name] for name in _common(self)}
 
     def call(self, options: Mapping[str, Any], **supplied: Any) -> Any:
         parameters = inspect.signature(self.factory).parameters
@@ -111,9 +107,14 @@ class Entry:
             for name, value in supplied.items()
             if name in parameters or (is_open and name == "num_classes")
         }
-        with blame(self.file, f"building the {self.kind} {self.name!r}"):
+        with plugin_errors(self.file, f"building the {self.kind} {self.name!r}"):
             own = {name: value for name, value in options.items() if name in parameters}
             return self.factory(**wanted, **own)
+
+    def build_algorithm(self, options: Mapping[str, Any]) -> Algorithm:
+        if not isinstance(algorithm := self.call(options), Algorithm):
+            raise InputError(f"{self.name} should derive from fedbench.Algorithm")
+        return bind_hooks(algorithm)
 
 
 def plain(value: Any) -> Any:
@@ -140,10 +141,9 @@ _COMMON: dict[Kind, Callable[..., Any]] = {"architecture": _any_architecture, "d
 
 @cache
 def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
-    with blame(entry.file, f"reading the options of {entry.name!r}"):
+    with plugin_errors(entry.file, f"reading the options of {entry.name!r}"):
         parameters = dict(inspect.signature(entry.factory, eval_str=True).parameters)
-    for name, parameter in _common(entry.kind).items():
-        parameters.setdefault(name, parameter)
+    parameters |= _common(entry)
     return {
         name: (
             Any if parameter.annotation is parameter.empty else parameter.annotation,
@@ -155,17 +155,28 @@ def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
     }
 
 
-def _common(kind: Kind) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(_COMMON[kind]).parameters if kind in _COMMON else {}
-    return {name: each for name, each in parameters.items() if each.default is not each.empty}
+def _common(entry: Entry) -> dict[str, inspect.Parameter]:
+    """The options of its kind that give way to none of its own."""
+    if entry.kind not in _COMMON:
+        return {}
+    common = inspect.signature(_COMMON[entry.kind]).parameters
+    added = marks_of({name: each.annotation for name, each in common.items()}, Added)
+    own = inspect.signature(entry.factory).parameters
+    # A spec may write an option in any letter case, so a later one must not catch that either.
+    taken = {*own, *(name for name in added if name in map(str.casefold, own))}
+    return {
+        name: parameter
+        for name, parameter in common.items()
+        if parameter.default is not parameter.empty and name not in taken
+    }
 
 
 @cache
-def _options_model(entry: Entry, only: str | None = None) -> type[Checked]:
+def _options_model(entry: Entry, only: str | None = None) -> type[StrictModel]:
     # Aliased, so that an option may be called `copy` or `check` without hiding a method.
     fields: dict[str, Any] = {
         f"option_{name}": (annotation, pydantic.Field(default, alias=name))
         for name, (annotation, default) in _options(entry).items()
         if only in (None, name)
     }
-    return pydantic.create_model(entry.name, __base__=Checked, **fields)
+    return pydantic.create_model(entry.name, __base__=StrictModel, **fields)

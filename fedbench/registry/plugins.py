@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from fedbench.errors import InputError, blame
-from fedbench.hashing import bytes_digest, digest, path_digest
 from fedbench.registry.entry import Entry, Kind
 from fedbench.registry.sources import expose_neighbours, files_digest, is_as_shipped
+from fedbench.utils.errors import InputError, plugin_errors
+from fedbench.utils.hashing import bytes_digest, digest, path_digest
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
@@ -81,7 +81,7 @@ def load_file(file: Path) -> list[Entry]:
     """The entries that a Python file defines. It is run again only if its code has changed."""
     if file.suffix != ".py":
         raise InputError(f"{file} is not a Python file; a plug-in's name ends in .py")
-    with blame(file, f"loading {file.name}"):
+    with plugin_errors(file, f"loading {file.name}"):
         return _run_file(file, files_digest(file))
 
 
@@ -140,5 +140,5 @@ def versioned(entry: Entry) -> Entry:
     """A notebook's entry has no file. Its pickle holds all that it refers to at this moment."""
     if entry.version:
         return entry
-    with blame(None, f"taking the digest of {entry.name!r}, which is in no file,"):
+    with plugin_errors(None, f"taking the digest of {entry.name!r}, which is in no file,"):
         return dataclasses.replace(entry, version=bytes_digest(cloudpickle.dumps(entry.factory)))

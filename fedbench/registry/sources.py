@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from fedbench.hashing import DIGEST_LENGTH, digest, path_digest
+from fedbench.utils.hashing import DIGEST_LENGTH, digest, path_digest
 
 
 def files_digest(file: Path) -> str:

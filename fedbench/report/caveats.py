@@ -6,37 +6,43 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from fedbench.report.cells import Cell
-from fedbench.wording import count, listed
+from fedbench.report.cell_result import CellResult
+from fedbench.utils.text import count, listed
 
 
-def caveats(cells: Sequence[Cell]) -> Iterator[str]:
-    yield from dict.fromkeys(cell.listing.note.strip() for cell in cells if cell.listing.note)
-    yield from dict.fromkeys(note for cell in cells for note in cell.listing.data_notes)
+class Inequality(str):
+    """A caveat which says that the entries were not trained on equal terms."""
+
+
+def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
+    yield from dict.fromkeys(cell.record.note.strip() for cell in cells if cell.record.note)
+    yield from dict.fromkeys(note for cell in cells for note in cell.record.data_notes)
     seeds = [sorted(run.seed for run in cell.runs) for cell in cells]
     if all(len(each) == 1 for each in seeds):
         yield "One seed an entry: any difference here may be noise."
     yield from _differences("seeds", cells, seeds)
-    for name in dict.fromkeys(cell.listing.labels.algorithm for cell in cells if cell.is_pooled):
+    for name in dict.fromkeys(cell.record.labels.algorithm for cell in cells if cell.is_pooled):
         yield f"{name} is not federated, so it is a reference and is not ranked."
     yield from _copies(cells)
     yield from _differences("pre-training", cells, [cell.weights for cell in cells])
     yield from _differences("devices", cells, list(map(_devices, cells)), ignored="")
-    yield from _differences("engines", cells, [c.listing.settings.get("engine") for c in cells])
-    drawn = {(r.seed, r.listing.settings["partition"]["digest"]) for c in cells for r in c.runs}
+    yield from _differences("engines", cells, [c.record.settings.get("engine") for c in cells])
+    drawn = {(r.seed, r.record.settings["partition"]["digest"]) for c in cells for r in c.runs}
     if len(drawn) > len({seed for seed, _ in drawn}):
-        yield "Unequal partitions: some entries with one seed did not have the same clients."
+        yield Inequality(
+            "Unequal partitions: some entries with one seed did not have the same clients."
+        )
     yield from _tuning(cells)
     yield from _unequal("train", cells, partial(_untuned_settings, "train"))
     for kind in ("architecture", "algorithm"):
-        by_label: dict[str, list[Cell]] = defaultdict(list)
+        by_label: dict[str, list[CellResult]] = defaultdict(list)
         for cell in cells:
-            if not cell.listing.overrides:
-                by_label[getattr(cell.listing.labels, kind)].append(cell)
+            if not cell.record.overrides:
+                by_label[getattr(cell.record.labels, kind)].append(cell)
         for label, namesakes in by_label.items():
             yield from _unequal(label, namesakes, partial(_untuned_settings, kind))
-    yield from _settings_by("Overrides", cells, [cell.listing.overrides for cell in cells], cells)
-    if (gap := max(cell.listing.settings["train"]["eval_every"] for cell in cells)) > 1:
+    yield from _settings_by("Overrides", cells, [cell.record.overrides for cell in cells], cells)
+    if (gap := max(cell.record.settings["train"]["eval_every"] for cell in cells)) > 1:
         yield f"Accuracy was measured every {gap} rounds, so a target may have been reached sooner."
     for cell in cells:
         if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
@@ -46,33 +52,33 @@ def caveats(cells: Sequence[Cell]) -> Iterator[str]:
             )
 
 
-def _copies(cells: Sequence[Cell]) -> Iterator[str]:
+def _copies(cells: Sequence[CellResult]) -> Iterator[str]:
     """Equal figures would otherwise look like two results that agree."""
-    sharing: dict[frozenset[str], list[Cell]] = defaultdict(list)
+    sharing: dict[frozenset[str], list[CellResult]] = defaultdict(list)
     for cell in cells:
-        sharing[frozenset(r.state.same_as or r.listing.run_id for r in cell.runs)].append(cell)
+        sharing[frozenset(r.state.same_as or r.record.run_id for r in cell.runs)].append(cell)
     architectures: dict[str, list[str]] = defaultdict(list)
-    for twins in (each for each in sharing.values() if len(each) > 1):
-        algorithms = " and ".join(cell.listing.labels.algorithm for cell in twins)
-        architectures[algorithms].append(twins[0].listing.labels.architecture)
+    for duplicates in (each for each in sharing.values() if len(each) > 1):
+        algorithms = " and ".join(cell.record.labels.algorithm for cell in duplicates)
+        architectures[algorithms].append(duplicates[0].record.labels.architecture)
     for algorithms, names in architectures.items():
         yield f"{algorithms} share their runs, since they compute the same for {listed(names)}."
 
 
-def _devices(cell: Cell) -> str:
+def _devices(cell: CellResult) -> str:
     used = {each["device"] for run in cell.runs for each in run.state.environments}
     return " and ".join(sorted(used))
 
 
-def _tuning(cells: Sequence[Cell]) -> Iterator[str]:
-    if not (tunings := [cell.listing.tuning for cell in cells if cell.listing.tuning]):
+def _tuning(cells: Sequence[CellResult]) -> Iterator[str]:
+    if not (tunings := [cell.record.tuning for cell in cells if cell.record.tuning]):
         return
     names = dict.fromkeys(key.partition(".")[2] for tuning in tunings for key in tuning.keys)
     budgets = list(map(_budget, cells))
     equal = f", with {budgets[0]}" if len(set(budgets)) == 1 else ""
     yield f"Tuned on validation images{equal}: {', '.join(names)}."
     yield from _differences("tuning budgets", cells, budgets)
-    tuned = [cell for cell in cells if cell.listing.tuning]
+    tuned = [cell for cell in cells if cell.record.tuning]
     yield from _differences("searches", tuned, [each.terms or "the default" for each in tunings])
     yield from _settings_by("Tuning", tuned, [each.unusual for each in tunings], cells)
     if changed := [cell for cell, each in zip(tuned, tunings, strict=True) if each.is_stale]:
@@ -80,33 +86,33 @@ def _tuning(cells: Sequence[Cell]) -> Iterator[str]:
     if stale := [
         cell
         for cell in cells
-        if cell.listing.tuning and any(run.seed == cell.listing.tuning.seed for run in cell.runs)
+        if cell.record.tuning and any(run.seed == cell.record.tuning.seed for run in cell.runs)
     ]:
         yield f"The seed that was tuned on is among the seeds of {_names(stale, cells)}."
 
 
 def _settings_by(
-    cause: str, some: Sequence[Cell], values: Sequence[str], cells: Sequence[Cell]
+    cause: str, some: Sequence[CellResult], values: Sequence[str], cells: Sequence[CellResult]
 ) -> Iterator[str]:
-    holders: dict[str, list[Cell]] = defaultdict(list)
+    holders: dict[str, list[CellResult]] = defaultdict(list)
     for cell, value in zip(some, values, strict=True):
         holders[value].append(cell)
     for value in filter(None, holders):
         yield f"{cause} set {value} for {_names(holders[value], cells)}."
 
 
-def _budget(cell: Cell) -> str:
-    if not (tuning := cell.listing.tuning):
+def _budget(cell: CellResult) -> str:
+    if not (tuning := cell.record.tuning):
         return "no tuning"
     trials = f"{count(tuning.trials, 'trial')} of {count(tuning.rounds, 'round')}"
     scope = "each entry" if tuning.mode == "full" else "each recipe and each algorithm's options"
     return f"{trials} on {scope} (objective: {tuning.objective})"
 
 
-def _untuned_settings(section: str, cell: Cell) -> dict[str, Any]:
-    settings = dict(cell.listing.settings[section])
+def _untuned_settings(section: str, cell: CellResult) -> dict[str, Any]:
+    settings = dict(cell.record.settings[section])
     settings = dict(settings.pop("options", {})) | settings
-    tuned = cell.listing.tuning.keys if cell.listing.tuning else ()
+    tuned = cell.record.tuning.keys if cell.record.tuning else ()
     return {
         name: "tuned" if f"{section}.{name}".casefold() in tuned else value
         for name, value in settings.items()
@@ -114,17 +120,19 @@ def _untuned_settings(section: str, cell: Cell) -> dict[str, Any]:
 
 
 def _unequal(
-    subject: str, cells: Sequence[Cell], select: Callable[[Cell], dict[str, Any]]
+    subject: str, cells: Sequence[CellResult], select: Callable[[CellResult], dict[str, Any]]
 ) -> Iterator[str]:
     selected = [select(cell) for cell in cells]
     for key in dict.fromkeys(key for each in selected for key in each):
-        yield from _differences(f"{subject} {key}", cells, [each.get(key) for each in selected])
+        # Settings lack a key that came later, while it has the value that it had before.
+        values = [each.get(key, "the default") for each in selected]
+        yield from _differences(f"{subject} {key}", cells, values)
 
 
 def _differences(
-    subject: str, cells: Sequence[Cell], values: Sequence[Any], ignored: str | None = None
+    subject: str, cells: Sequence[CellResult], values: Sequence[Any], ignored: str | None = None
 ) -> Iterator[str]:
-    holders: dict[str, list[Cell]] = defaultdict(list)
+    holders: dict[str, list[CellResult]] = defaultdict(list)
     for cell, value in zip(cells, values, strict=True):
         holders[value if isinstance(value, str) else json.dumps(value)].append(cell)
     if ignored is not None:
@@ -132,14 +140,14 @@ def _differences(
     if len(holders) > 1:
         usual, *others = sorted(holders, key=lambda value: -len(holders[value]))
         exceptions = "; ".join(f"{value} for {_names(holders[value], cells)}" for value in others)
-        yield f"Unequal {subject}: {exceptions}; {usual} otherwise."
+        yield Inequality(f"Unequal {subject}: {exceptions}; {usual} otherwise.")
 
 
-def _names(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
+def _names(some: Sequence[CellResult], cells: Sequence[CellResult]) -> str:
     """By whole rows or columns where that is exact, and otherwise cell by cell."""
     names = [cell.name for cell in some]
     for kind in ("algorithm", "architecture"):
-        labels = dict.fromkeys(getattr(cell.listing.labels, kind) for cell in some)
-        if sum(getattr(cell.listing.labels, kind) in labels for cell in cells) == len(some):
+        labels = dict.fromkeys(getattr(cell.record.labels, kind) for cell in some)
+        if sum(getattr(cell.record.labels, kind) in labels for cell in cells) == len(some):
             names = list(labels)
     return listed(names)

@@ -8,12 +8,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from fedbench.disk import write_atomically
 from fedbench.report import reported
-from fedbench.report.boards import Report, build_report
+from fedbench.report.caveats import Inequality
 from fedbench.report.latex import latex
-from fedbench.store.folders import StudyFolder
-from fedbench.store.runs import FAIRER_FIGURES
+from fedbench.report.leaderboards import Report, build_report
+from fedbench.store.folders import OutputFolder
+from fedbench.store.runs import IMBALANCE_METRICS
+from fedbench.utils.disk import write_atomically
 
 
 def markdown(report: Report) -> str:
@@ -21,11 +22,11 @@ def markdown(report: Report) -> str:
     for section in report.sections:
         blocks.append(f"## {_markdown_text(section.title)}")
         blocks.append("\n".join(f"- {_markdown_text(note)}" for note in section.notes))
-        for board in section.boards:
-            header, *rows = board.texts(_markdown_text, "**{}**".format)
+        for table in section.tables:
+            header, *rows = table.texts(_markdown_text, "**{}**".format)
             rule = ["---", *["---:"] * (len(header) - 1)]
-            table = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-            blocks += [f"### {_markdown_text(board.title)}", table, _markdown_text(board.note)]
+            body = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+            blocks += [f"### {_markdown_text(table.title)}", body, _markdown_text(table.note)]
     blocks += map(_markdown_text, report.notes)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -68,7 +69,7 @@ FORMATS: dict[str, Callable[[Report], str]] = {
 }
 
 
-def write_leaderboards(folder: StudyFolder) -> None:
+def write_leaderboards(folder: OutputFolder) -> None:
     report = build_report(folder)
     write_atomically(folder.path / "leaderboard.md", markdown(report).encode())
     write_atomically(folder.path / "leaderboard.csv", as_csv(report).encode())
@@ -77,13 +78,13 @@ def write_leaderboards(folder: StudyFolder) -> None:
 def _records(report: Report) -> Iterator[dict[str, Any]]:
     """A flat record for each cell, with all three figures unrounded."""
     for section in report.sections:
-        unequal = " ".join(note for note in section.notes if note.startswith("Unequal "))
+        unequal = " ".join(note for note in section.notes if isinstance(note, Inequality))
         for cell in section.cells:
             standing = section.ranking.of(cell)
             yield {
-                **dict(cell.listing.labels),
-                "overrides": cell.listing.overrides,
-                "rounds": cell.listing.settings["train"]["rounds"],
+                **dict(cell.record.labels),
+                "overrides": cell.record.overrides,
+                "rounds": cell.record.settings["train"]["rounds"],
                 "tuning_trials": cell.tuning_trials,
                 "seeds": len(cell.runs),
                 **{name: cell.statuses[name] for name in ("done", "diverged", "failed", "running")},
@@ -94,18 +95,18 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
                 "verdict": standing.verdict,
                 "p_corrected": standing.p,
                 "more_seeds": standing.more_seeds,
-                **{name: cell.mean_of(name) for name in FAIRER_FIGURES},
+                **{name: cell.mean_of(name) for name in IMBALANCE_METRICS},
                 "target": report.target,
                 "reached": cell.reached,
                 "rounds_to_target": cell.rounds_to_target,
-                "parameters": cell.listing.parameters,
+                "parameters": cell.record.parameters,
                 "weights": cell.weights,
                 "tms": cell.tms,
                 "bytes_up": cell.mean_of("bytes_up"),
                 "bytes_down": cell.mean_of("bytes_down"),
                 **{name: cell.measure(name) for name in cell.runs[0].measures()},
                 **reported.columns(cell),
-                "settings_id": cell.listing.settings_id,
+                "settings_id": cell.record.settings_id,
                 "table": section.title,
                 "unequal": unequal,
             }

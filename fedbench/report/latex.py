@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from fedbench.report.board import Board
-from fedbench.report.boards import Report, Section
+from fedbench.report.leaderboards import Report, Section
+from fedbench.report.table import Table
 
-MOST_ROWS, MOST_WAITING = 30, 10  # LaTeX gives up when too many floats wait for a page
+MAX_ROWS, MAX_WAITING = 30, 10  # LaTeX gives up when too many floats wait for a page
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
     "sigma tau upsilon phi chi psi omega"
@@ -40,31 +40,31 @@ _SHRINK_IF_WIDE = (
 
 def latex(report: Report) -> str:
     tables = [
-        table
+        part
         for section in report.sections
-        for board in section.boards
-        for table in _tables(board, section)
+        for table in section.tables
+        for part in _tables(table, section)
     ]
-    pages = (tables[at : at + MOST_WAITING] for at in range(0, len(tables), MOST_WAITING))
+    pages = (tables[at : at + MAX_WAITING] for at in range(0, len(tables), MAX_WAITING))
     return "\n\n\\clearpage\n\n".join(map("\n\n".join, pages)) + "\n"
 
 
-def _tables(board: Board, section: Section) -> Iterator[str]:
+def _tables(table: Table, section: Section) -> Iterator[str]:
     """Each has all the notes, since it may go into a paper alone."""
-    title = board.title + "." * (not board.title.endswith("?"))
+    title = table.title + "." * (not table.title.endswith("?"))
     header, *rows = (
-        " & ".join(row) + r" \\" for row in board.texts(_text, r"\textbf{{{}}}".format)
+        " & ".join(row) + r" \\" for row in table.texts(_text, r"\textbf{{{}}}".format)
     )
-    for start in range(0, len(rows), MOST_ROWS):
-        notes = ["Continued."] if start else [board.note, *section.notes]
+    for start in range(0, len(rows), MAX_ROWS):
+        notes = ["Continued."] if start else [table.note, *section.notes]
         caption = _text(" ".join([title, f"{section.title}.", *notes]))
         yield "\n".join(
             [
                 r"\begin{table}",
                 r"\centering",
                 rf"\caption[]{{{caption}}}",
-                rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(board.header) - 1)}}}",
-                *(r"\toprule", header, r"\midrule", *rows[start : start + MOST_ROWS]),
+                rf"\sbox0{{\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+                *(r"\toprule", header, r"\midrule", *rows[start : start + MAX_ROWS]),
                 *(r"\bottomrule", r"\end{tabular}}", *_SHRINK_IF_WIDE),
                 r"\end{table}",
             ]

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedbench.report import texts
-from fedbench.report.board import Board, Box
-from fedbench.report.cells import Cell
-from fedbench.report.grid import Grid
-from fedbench.report.inference import MOST_SEEDS, BySeed, Standing, estimate, standings
-from fedbench.wording import count, listed
+from fedbench.report import cell_text
+from fedbench.report.cell_result import CellResult
+from fedbench.report.factorial import Factorial
+from fedbench.report.statistics import MAX_SEEDS, BySeed, Standing, estimate, standings
+from fedbench.report.table import Table, TableCell
+from fedbench.utils.text import count, listed
 
 UNDECIDED = "†"
 
@@ -18,20 +18,20 @@ UNDECIDED = "†"
 class Ranking:
     """Of one table's accuracy. A cell that lost a seed, or is not federated, takes no part."""
 
-    def __init__(self, cells: Sequence[Cell]) -> None:
-        self.cells = sorted((cell for cell in cells if cell.can_win), key=lambda c: -c.accuracy)
-        self._grain = cells[0].grain
-        found = standings([cell.accuracies for cell in self.cells], self._grain)
+    def __init__(self, cells: Sequence[CellResult]) -> None:
+        self.cells = sorted((cell for cell in cells if cell.is_ranked), key=lambda c: -c.accuracy)
+        self._resolution = cells[0].resolution
+        found = standings([cell.accuracies for cell in self.cells], self._resolution)
         self._standings = dict(zip(self.cells, found, strict=True))
         self._lost = [cell for cell in cells if not (cell.is_whole or cell.is_pooled)]
         self._is_tested = len(self.cells) > 1 and any(len(cell.runs) > 1 for cell in self.cells)
 
-    def of(self, cell: Cell) -> Standing:
+    def of(self, cell: CellResult) -> Standing:
         return self._standings.get(cell, Standing("no claim"))
 
-    def box(self, cell: Cell) -> Box:
+    def table_cell(self, cell: CellResult) -> TableCell:
         mark = f" {UNDECIDED}" if self.of(cell).verdict == "undecided" else ""
-        return Box(texts.accuracy(cell) + mark, cell.accuracy, cell=cell)
+        return TableCell(cell_text.accuracy(cell) + mark, cell.accuracy, cell=cell)
 
     def notes(self) -> Iterator[str]:
         if self._lost and self.cells:
@@ -57,54 +57,58 @@ class Ranking:
                 f"{seeds} would show it."
             )
 
-    def boards(self, grid: Grid | None) -> Iterator[Board]:
+    def tables(self, factorial: Factorial | None) -> Iterator[Table]:
         if self._is_tested:
-            names = [Box(cell.name, cell=cell) for cell in self.cells]
+            names = [TableCell(cell.name, cell=cell) for cell in self.cells]
             accuracies = [cell.accuracies for cell in self.cells]
-            board = self._board("Is the difference real?", "entry", names, accuracies)
+            table = self._verdict_table("Is the difference real?", "entry", names, accuracies)
             for cell in self._lost:
-                first, blank = [Box(cell.name, cell=cell), self.box(cell)], Box("", math.nan)
-                board.rows.append([*first, blank, blank, Box("no claim"), blank])
-            yield board
-        if grid and len(grid.seeds) > 1:
+                first, blank = (
+                    [TableCell(cell.name, cell=cell), self.table_cell(cell)],
+                    TableCell("", math.nan),
+                )
+                table.rows.append([*first, blank, blank, TableCell("no claim"), blank])
+            yield table
+        if factorial and len(factorial.seeds) > 1:
             for axis, (kind, other) in enumerate(
                 [("architecture", "algorithm"), ("algorithm", "architecture")]
             ):
-                means = np.mean(grid.accuracies, axis=1 - axis)
+                means = np.mean(factorial.accuracies, axis=1 - axis)
                 order = np.argsort(-means.mean(1), kind="stable")
-                yield self._board(
-                    f"Each {kind}, as the mean over {count(len(grid.labels[1 - axis]), other)}",
+                others = count(len(factorial.labels[1 - axis]), other)
+                yield self._verdict_table(
+                    f"Each {kind}, as the mean over {others}",
                     kind,
-                    [Box(grid.labels[axis][at]) for at in order],
-                    [dict(zip(grid.seeds, means[at].tolist(), strict=True)) for at in order],
-                    grid,
+                    [TableCell(factorial.labels[axis][at]) for at in order],
+                    [dict(zip(factorial.seeds, means[at].tolist(), strict=True)) for at in order],
+                    factorial,
                 )
 
-    def _board(
+    def _verdict_table(
         self,
         title: str,
         kind: str,
-        names: list[Box],
+        names: list[TableCell],
         entries: list[BySeed],
-        grid: Grid | None = None,
-    ) -> Board:
-        rows, found = [], standings(entries, self._grain)
-        if grid and not grid.is_fair:
+        factorial: Factorial | None = None,
+    ) -> Table:
+        rows, found = [], standings(entries, self._resolution)
+        if factorial and not factorial.is_fair:
             found = [Standing("no claim", each.gap) for each in found]
         for name, entry, standing in zip(names, entries, found, strict=True):
-            own = estimate(list(entry.values()), self._grain)
+            own = estimate(list(entry.values()), self._resolution)
             gap, more = standing.gap, standing.more_seeds
-            wanted = f"{more:g}" if math.isfinite(more) else f"over {MOST_SEEDS - own.n}"
+            wanted = f"{more:g}" if math.isfinite(more) else f"over {MAX_SEEDS - own.n}"
             rows.append(
                 [
                     name,
-                    Box(texts.percent(own), own.mean, standing.verdict == "best"),
-                    Box(texts.percent(gap), gap.mean) if gap else Box("", 0),
-                    Box(texts.p_value(standing.p), standing.p),
-                    Box(standing.verdict),
-                    Box(wanted * (standing.verdict == "undecided"), more),
+                    TableCell(cell_text.percent(own), own.mean, standing.verdict == "best"),
+                    TableCell(cell_text.percent(gap), gap.mean) if gap else TableCell("", 0),
+                    TableCell(cell_text.p_value(standing.p), standing.p),
+                    TableCell(standing.verdict),
+                    TableCell(wanted * (standing.verdict == "undecided"), more),
                 ]
             )
         header = [kind, "accuracy (%)", "behind the best", "corrected p", "verdict", "more seeds"]
         note = "± is a 95% interval for that row alone. The verdict is corrected for all pairs."
-        return Board(title, header, rows, note=note + (grid.note if grid else ""))
+        return Table(title, header, rows, note=note + (factorial.note if factorial else ""))

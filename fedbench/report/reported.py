@@ -4,31 +4,31 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from fedbench.report import texts
-from fedbench.report.cells import Cell
-from fedbench.wording import macs, short
+from fedbench.report import cell_text
+from fedbench.report.cell_result import CellResult
+from fedbench.utils.text import macs, short
 
 _FIGURES = ("accuracy", "accuracy_range", "rounds_to_target", "tms", "macs", "mean_activation")
 
 
-def by_source(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+def by_source(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
     found = defaultdict(list)
     for cell in cells:
-        if cell.listing.reported:
-            found[cell.listing.reported.source].append(cell)
+        if cell.record.reported:
+            found[cell.record.reported.source].append(cell)
     return found
 
 
-def columns(cell: Cell) -> dict[str, str | float]:
+def columns(cell: CellResult) -> dict[str, str | float]:
     """For CSV and JSON, where the name of each column marks it."""
-    reported, figures = cell.listing.reported, _figures(cell)
+    reported, figures = cell.record.reported, _figures(cell)
     source, changes = (reported.source, reported.changes) if reported else ("", [])
     return {"reported_in": source, "changed_from_reported": ", ".join(changes)} | {
         f"reported_{name}": figures.get(name, math.nan) for name in _FIGURES
     }
 
 
-def side_by_side(cells: Sequence[Cell]) -> list[list[str]]:
+def side_by_side(cells: Sequence[CellResult]) -> list[list[str]]:
     """A header, then a row for each cell, in the order of the spec."""
     table = [["entry"], *([cell.name] for cell in cells)]
     for name, (title, ours, show) in _COLUMNS.items():
@@ -44,9 +44,9 @@ def side_by_side(cells: Sequence[Cell]) -> list[list[str]]:
     return table
 
 
-def notes(cells: Sequence[Cell]) -> Iterator[str]:
+def notes(cells: Sequence[CellResult]) -> Iterator[str]:
     yield "Reported figures are their authors', not measured here, and in no ranking."
-    reports = [cell.listing.reported for cell in cells if cell.listing.reported]
+    reports = [cell.record.reported for cell in cells if cell.record.reported]
     for changes in dict.fromkeys(", ".join(each.changes) for each in reports if each.changes):
         yield f"Our settings may not be the reported ones: {changes}."
     targets = {each.target for each in reports if "rounds_to_target" in each.figures}
@@ -54,8 +54,8 @@ def notes(cells: Sequence[Cell]) -> Iterator[str]:
         yield f"Reported rounds and TMS are left out, since they are for {100 * target:g}%."
 
 
-def _figures(cell: Cell) -> dict[str, float]:
-    if not (reported := cell.listing.reported):
+def _figures(cell: CellResult) -> dict[str, float]:
+    if not (reported := cell.record.reported):
         return {}
     figures = dict(reported.figures)
     if reported.target != cell.target:
@@ -66,13 +66,13 @@ def _figures(cell: Cell) -> dict[str, float]:
     return figures
 
 
-def _our_accuracy(cell: Cell) -> str:
+def _our_accuracy(cell: CellResult) -> str:
     lowest, highest = cell.mean_of("accuracy_min"), cell.mean_of("accuracy_max")
     clients = f" (clients {100 * lowest:.2f} to {100 * highest:.2f})" if lowest < highest else ""
-    return texts.accuracy(cell) + clients
+    return cell_text.accuracy(cell) + clients
 
 
-def _measured(name: str, show: Callable[[float], str]) -> Callable[[Cell], str]:
+def _measured(name: str, show: Callable[[float], str]) -> Callable[[CellResult], str]:
     return lambda cell: "" if math.isnan(value := cell.measure(name)) else show(value)
 
 
@@ -80,10 +80,10 @@ def _or_infinity(number: float) -> str:
     return "∞" if math.isinf(number) else short(number)
 
 
-_COLUMNS: dict[str, tuple[str, Callable[[Cell], str], Callable[[float], str]]] = {
+_COLUMNS: dict[str, tuple[str, Callable[[CellResult], str], Callable[[float], str]]] = {
     "accuracy": ("accuracy (%)", _our_accuracy, lambda value: f"{100 * value:.2f}"),
-    "rounds_to_target": ("rounds", texts.rounds, _or_infinity),
-    "tms": ("TMS", texts.tms, _or_infinity),
+    "rounds_to_target": ("rounds", cell_text.rounds, _or_infinity),
+    "tms": ("TMS", cell_text.tms, _or_infinity),
     "macs": ("MACs", _measured("macs", macs), lambda value: macs(value).replace("0G", "G")),
     "mean_activation": (
         "mean activation",

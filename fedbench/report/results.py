@@ -5,14 +5,15 @@ import os
 import warnings
 from collections.abc import Collection
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedbench.errors import InputError, unknown
-from fedbench.store.folders import StudyFolder
-from fedbench.store.runs import FAIRER_FIGURES, StoredRun, read_runs
+from fedbench.store.folders import OutputFolder
+from fedbench.store.runs import IMBALANCE_METRICS, StoredRun, read_runs
+from fedbench.utils.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,7 +24,7 @@ CURVE_COLUMNS = (
     "loss",
     "accuracy_min",
     "accuracy_max",
-    *FAIRER_FIGURES,
+    *IMBALANCE_METRICS,
     "train_loss",
     "bytes_up",
     "bytes_down",
@@ -34,14 +35,14 @@ class Results:
     """What `fedbench.sweep` and `fedbench.load` return. docs/results.md lists the columns."""
 
     def __init__(
-        self, folder: StudyFolder, target: float | None = None, only: Collection[str] | None = None
+        self, folder: OutputFolder, target: float | None = None, only: Collection[str] | None = None
     ) -> None:
         self._folder = folder
         self.target = folder.target(target)
         self._runs = {
-            run.listing.run_id: run
+            run.record.run_id: run
             for run in read_runs(folder)
-            if only is None or run.listing.run_id in only
+            if only is None or run.record.run_id in only
         }
 
     @cached_property
@@ -56,7 +57,7 @@ class Results:
         for run_id, run in self._runs.items():
             columns["run_id"] += [run_id] * len(run.state.curve.get("round", ()))
             for name in CURVE_COLUMNS:
-                columns[name] += run.state.curve.get(name, ())
+                columns[name] += run.state.column(name)
         return pd.DataFrame(columns)
 
     @cached_property
@@ -66,8 +67,8 @@ class Results:
             (run_id, *row)
             for run_id, run in self._runs.items()
             if run.state.status == "done"
-            for row in zip(
-                run.listing.classes, run.listing.test_sizes, run.state.class_accuracy, strict=True
+            for row in zip_longest(
+                run.record.classes, run.record.test_sizes, run.state.class_accuracy
             )
         ]
         frame = pd.DataFrame(rows, columns=["run_id", "class", "test_images", "accuracy"])
@@ -75,7 +76,7 @@ class Results:
 
     def settings(self, run_id: str) -> dict[str, Any]:
         """Everything that decided the run's result, with all defaults filled in."""
-        return copy.deepcopy(self._run(run_id).listing.settings)
+        return copy.deepcopy(self._run(run_id).record.settings)
 
     def weights(self, run_id: str, client: int | None = None) -> dict[str, "Tensor"]:
         """The final global state dict, or one client's own.
@@ -88,7 +89,7 @@ class Results:
         weights = _read_weights(folder.weights_file)
         if client is None:
             return weights
-        if not 0 <= client < (clients := len(run.listing.client_sizes)):
+        if not 0 <= client < (clients := len(run.record.client_sizes)):
             raise InputError(f"should be from 0 to {clients - 1}, not {client}", "client")
         local = _read_weights(file) if (file := folder.local_weights_file(client)).exists() else {}
         return {name: local.get(f"{client}/{name}", tensor) for name, tensor in weights.items()}
@@ -101,7 +102,7 @@ class Results:
 
 def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Results:
     """Every run in a sweep's folder. `target` replaces that of the latest sweep."""
-    results = Results(StudyFolder(Path(folder).expanduser()), target)
+    results = Results(OutputFolder(Path(folder).expanduser()), target)
     if superseded := sum(run.superseded for run in results._runs.values()):
         warnings.warn(
             f"{superseded} of the runs in {folder} have settings that a later sweep replaced; "
@@ -125,30 +126,30 @@ def _read_weights(file: Path) -> dict[str, "Tensor"]:
 
 
 def _row(run: StoredRun, target: float) -> dict[str, Any]:
-    listing, state = run.listing, run.state
+    record, state = run.record, run.state
     return {
-        "run_id": listing.run_id,
-        **{kind: listing.settings[kind]["name"] for kind, _ in listing.labels},
-        "seed": listing.settings["seed"],
+        "run_id": record.run_id,
+        **{kind: record.settings[kind]["name"] for kind, _ in record.labels},
+        "seed": record.settings["seed"],
         "status": state.status,
         "accuracy": run.accuracy,
         "rounds_to_target": run.rounds_to_target(target),
-        "parameters": listing.parameters,
+        "parameters": record.parameters,
         "tms": run.tms(target),
         "bytes_up": state.bytes_up,
         "bytes_down": state.bytes_down,
         "accuracy_min": run.final("accuracy_min"),
         "accuracy_max": run.final("accuracy_max"),
-        **{name: run.final(name) for name in FAIRER_FIGURES},
+        **{name: run.final(name) for name in IMBALANCE_METRICS},
         "rounds_done": state.rounds_done,
         "seconds": state.seconds,
         "checkpoint_seconds": state.checkpoint_seconds,
         **run.measures(),
-        "ks": listing.ks,
-        **{f"{kind}_label": label for kind, label in listing.labels},
-        "settings_id": listing.settings_id,
+        "ks": record.ks,
+        **{f"{kind}_label": label for kind, label in record.labels},
+        "settings_id": record.settings_id,
         "superseded": run.superseded,
-        "tuning_trials": listing.tuning.trials if listing.tuning else 0,
+        "tuning_trials": record.tuning.trials if record.tuning else 0,
         "fast_paths": ",".join(state.fast_paths),
         "same_as": state.same_as,
         "error": state.error,

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from fedbench.report.boards import Report
+from fedbench.report.leaderboards import Report
 
-UNWRAPPED_WIDTH, MOST_ROWS = 1000, 100
+UNWRAPPED_WIDTH, MAX_ROWS = 1000, 100
 
 
 def make_console() -> Console:
@@ -45,16 +45,16 @@ def print_report(console: Console, report: Report, *, only_headlines: bool = Fal
     for section in report.sections:
         console.print()
         console.print(section.title, style="bold underline")
-        for board in (board for board in section.boards if board.is_headline or not only_headlines):
+        for table in (table for table in section.tables if table.is_headline or not only_headlines):
             rows = (
-                [Text(box.text, style="bold green" if box.is_best else "") for box in row]
-                for row in board.rows[:MOST_ROWS]
+                [Text(each.text, style="bold green" if each.is_best else "") for each in row]
+                for row in table.rows[:MAX_ROWS]
             )
-            print_table(console, board.title, board.header, rows, numeric=True)
-            if (more := len(board.rows) - MOST_ROWS) > 0:
+            print_table(console, table.title, table.header, rows, numeric=True)
+            if (more := len(table.rows) - MAX_ROWS) > 0:
                 console.print(f"... and {more:,} more rows, which every other --format has.")
-            if board.note:
-                console.print(board.note, style="dim")
+            if table.note:
+                console.print(table.note, style="dim")
         console.print()
         for note in section.notes:
             console.print(note)

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from fedbench.errors import InputError, Key, at, unknown
-from fedbench.paths import Paths
-from fedbench.registry.catalog import Catalog
 from fedbench.registry.entry import Entry, Kind, plain
-from fedbench.spec.showing import show_options
-from fedbench.validation import Checked, as_list, respell, respell_keys
+from fedbench.registry.lookup import Registry
+from fedbench.spec.display import show_options
+from fedbench.utils.errors import InputError, Key, at, unknown
+from fedbench.utils.paths import Paths
+from fedbench.utils.validation import StrictModel, as_list, match_case, match_key_case
 
 
 def _printable(label: str) -> str:
@@ -23,7 +23,7 @@ def _printable(label: str) -> str:
     return label
 
 
-class _Heading(Checked):
+class _Heading(StrictModel):
     """The keys that any entry has."""
 
     name: str
@@ -66,12 +66,12 @@ class Choice:
         own = plain(self.options)
         return all(
             name in own
-            and any(respell(each, [own[name]]) == own[name] for each in [value, *as_list(value)])
-            for name, value in respell_keys(wanted, own).items()
+            and any(match_case(each, [own[name]]) == own[name] for each in [value, *as_list(value)])
+            for name, value in match_key_case(wanted, own).items()
         )
 
     def with_options(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
-        options = respell_keys(given, _option_names(self.entry))
+        options = match_key_case(given, _option_names(self.entry))
         pretrained = _take_pretrained(self.entry, options, paths, self.pretrained)
         defaults = self.entry.defaults
         earlier = {name: value for name, value in self.options.items() if value != defaults[name]}
@@ -87,18 +87,18 @@ class Choice:
 
     def with_tuned(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
         """Its label is the same whatever the values, so that it keeps one row or column."""
-        tuned = respell_keys(given, self.options)
+        tuned = match_key_case(given, self.options)
         shown = {name: "tuned" if name in tuned else value for name, value in self.shown.items()}
         overridden = {name: v for name, v in self.overridden.items() if name not in tuned}
         return replace(self.with_options(given, paths), shown=shown, overridden=overridden)
 
 
-def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, paths: Paths) -> Iterator[Choice]:
+def expand(kind: Kind, raw: Any, key: Key, registry: Registry, paths: Paths) -> Iterator[Choice]:
     """One choice for each combination in the entry's grid."""
     with at(*key):
-        given = respell_keys(raw if isinstance(raw, Mapping) else {"name": raw}, _HEADING)
+        given = match_key_case(raw if isinstance(raw, Mapping) else {"name": raw}, _HEADING)
         heading = _Heading.check({name: given.pop(name) for name in _HEADING if name in given})
-        entry = catalog.find(kind, heading.name)
+        entry = registry.find(kind, heading.name)
         names = _option_names(entry)
         fixed = _known(given, names, entry, also=_HEADING)
         with at("grid"):
@@ -126,13 +126,13 @@ def expand(kind: Kind, raw: Any, key: Key, catalog: Catalog, paths: Paths) -> It
             continue
         if isinstance(partition, list):
             raise InputError("for several, write grid: {partition: [...]}", *key, "partition")
-        for part in expand("partition", partition, (*key, "partition"), catalog, paths):
+        for part in expand("partition", partition, (*key, "partition"), registry, paths):
             yield replace(choice, partition=part)
 
 
 def partition_of(dataset: Choice, has_clients: bool) -> Choice:
     default, key = "natural" if has_clients else "iid", (*dataset.key, "partition")
-    return dataset.partition or next(expand("partition", default, key, Catalog(), Paths()))
+    return dataset.partition or next(expand("partition", default, key, Registry(), Paths()))
 
 
 _HEADING = tuple(_Heading.model_fields)
@@ -146,7 +146,7 @@ def _option_names(entry: Entry) -> list[str]:
 def _known(
     given: Mapping[str, Any], names: list[str], entry: Entry, also: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    options = respell_keys(given, names)
+    options = match_key_case(given, names)
     for name in options:
         if name == "image_size" and name not in names:
             raise InputError("belongs under train; move it there, or to an override", name)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from fedbench.errors import InputError
-from fedbench.validation import Checked, respell_keys
+from fedbench.utils.errors import InputError
+from fedbench.utils.validation import StrictModel, match_key_case
 
-MOST_CHOICES = 100
+MAX_CHOICES = 100
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,15 @@ class Range:
             raise InputError("should be above 0 and within the range, and not with log", "step")
 
 
-class _Bounds(Checked):
+class _Bounds(StrictModel):
     low: float
     high: float
     log: bool = False
     step: float | None = None
 
 
-class _Choices(Checked):
-    choices: Annotated[list[Any], Field(min_length=2, max_length=MOST_CHOICES)]
+class _Choices(StrictModel):
+    choices: Annotated[list[Any], Field(min_length=2, max_length=MAX_CHOICES)]
 
 
 def _read(given: Any) -> Range | list[Any] | None:
@@ -56,7 +56,7 @@ def _read(given: Any) -> Range | list[Any] | None:
             f"should be {{low: ..., high: ...}}, a list of choices, or null to leave it untuned, "
             f"not {given!r}"
         )
-    if "choices" not in respell_keys(given, ["choices"]):
+    if "choices" not in match_key_case(given, ["choices"]):
         return Range(**dict(_Bounds.check(given)))
     choices = _Choices.check(given).choices
     for choice in choices:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fedbench.errors import InputError, unknown
 from fedbench.spec.ranges import Range
-from fedbench.validation import Checked, as_list, respell_keys
+from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.validation import StrictModel, as_list, match_key_case
 
 Item = TypeVar("Item")
 
@@ -47,7 +47,7 @@ PerChannel = Annotated[
 ]
 
 
-class Augment(Checked):
+class Augment(StrictModel):
     """The steps, in the order that they are applied."""
 
     resized_crop: Annotated[tuple[Positive, Positive], AfterValidator(_area_range)] | None = None
@@ -63,13 +63,13 @@ def _from_pipeline(given: Any) -> Any:
     if isinstance(given, Augment):
         return given
     steps = given if isinstance(given, Mapping) else {"name": given}
-    steps = respell_keys(steps, ["name", *Augment.model_fields])
+    steps = match_key_case(steps, ["name", *Augment.model_fields])
     if (name := str(steps.pop("name", None)).casefold()) not in PIPELINES:
         raise InputError(unknown("pipeline", name, PIPELINES))
     return PIPELINES[name] | steps
 
 
-class Train(Checked):
+class Train(StrictModel):
     rounds: Count = 100
     local_epochs: Count = 1
     clients_per_round: Count | None = None

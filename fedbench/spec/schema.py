@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fedbench.errors import InputError
 from fedbench.spec.ranges import Searched
 from fedbench.spec.recipe import Count, Positive, Train
-from fedbench.validation import Checked, as_list
+from fedbench.utils.errors import InputError
+from fedbench.utils.validation import StrictModel, as_list
 
 Item = TypeVar("Item")
-Objective = Literal["accuracy", "rounds-to-target", "pareto"]
+ObjectiveName = Literal["accuracy", "rounds-to-target", "pareto"]
 Mode = Literal["full", "cheap"]
 SECTIONS = ("train", "architecture", "algorithm")  # of a cell, that hold values to change
 
@@ -33,7 +33,7 @@ AnyNumberOf = Annotated[list[Item], BeforeValidator(as_list), Field(default_fact
 OneOrMore = Annotated[list[Item], BeforeValidator(as_list), Field(min_length=1)]
 
 
-class When(Checked):
+class When(StrictModel):
     dataset: OneOrMore[str] | None = None
     partition: OneOrMore[str] | None = None
     architecture: OneOrMore[str] | None = None
@@ -41,14 +41,14 @@ class When(Checked):
     architecture_options: dict[str, Any] = Field(default_factory=dict)
 
 
-class Override(Checked):
+class Override(StrictModel):
     when: When
     train: Train = Train()
     architecture: dict[str, Any] = Field(default_factory=dict)
     algorithm: dict[str, Any] = Field(default_factory=dict)
 
 
-class Need(Checked):
+class Need(StrictModel):
     """A file or folder that the user must bring, and how to get it."""
 
     path: Path
@@ -66,21 +66,21 @@ class ReportedFigures(When):
     mean_activation: float | None = None
 
 
-class Reported(Checked):
+class Reported(StrictModel):
     source: str
     target: Fraction = 0.9
     figures: OneOrMore[ReportedFigures]
 
 
-class RangeRule(Checked):
+class RangeRule(StrictModel):
     when: When = When()
     train: dict[str, Searched] = Field(default_factory=dict)
     architecture: dict[str, Searched] = Field(default_factory=dict)
     algorithm: dict[str, Searched] = Field(default_factory=dict)
 
 
-class Tune(Checked):
-    objective: Objective = "accuracy"
+class Tune(StrictModel):
+    objective: ObjectiveName = "accuracy"
     mode: Mode = "full"
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.2
     prune: bool = True
@@ -88,20 +88,20 @@ class Tune(Checked):
     ranges: AnyNumberOf[RangeRule]
 
 
-class CellLabels(Checked):
+class CellLabels(StrictModel):
     dataset: str
     partition: str
     architecture: str
     algorithm: str
 
 
-class Budget(Checked):
+class Budget(StrictModel):
     trials: Annotated[int, Field(ge=0)]
     rounds: Count
     terms: str = ""  # where its search was not the default one
 
 
-class TunedEntry(Checked):
+class TunedEntry(StrictModel):
     cell: CellLabels
     budget: Budget
     basis: str | None = None  # the digest of all that was not tuned
@@ -114,16 +114,16 @@ class TunedEntry(Checked):
         return {f"{part}.{name}": v for part in SECTIONS for name, v in getattr(self, part).items()}
 
 
-class Tuned(Checked):
+class Tuned(StrictModel):
     """What `fedbench tune` found."""
 
-    objective: Objective
+    objective: ObjectiveName
     mode: Mode
     seed: int
     entries: list[TunedEntry]
 
 
-class Spec(Checked):
+class Spec(StrictModel):
     """Entries stay raw here: their keys depend on what the plug-ins define."""
 
     name: str | None = None

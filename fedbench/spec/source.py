@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedbench.errors import InputError, at, unknown
-from fedbench.paths import Paths
 from fedbench.registry.plugins import BUILTIN
 from fedbench.spec.schema import Spec
-from fedbench.spec.yaml_text import MOST_BYTES, parse_yaml
-from fedbench.validation import respell
+from fedbench.spec.yaml_text import MAX_BYTES, parse_yaml
+from fedbench.utils.errors import InputError, at, unknown
+from fedbench.utils.paths import Paths
+from fedbench.utils.validation import match_case
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -50,7 +50,7 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
         with at(source=origin):
             try:
                 with file.open("rb") as opened:
-                    raw = parse_yaml(opened.read(MOST_BYTES + 1))
+                    raw = parse_yaml(opened.read(MAX_BYTES + 1))
             except OSError as error:
                 raise InputError(f"cannot be read: {error.strerror}") from None
             if not isinstance(raw, Mapping):
@@ -106,5 +106,5 @@ def _assign(node: Any, path: Sequence[str], value: Any) -> Any:
     if not isinstance(node, Mapping | None):
         raise InputError(f"the value {node!r} has no key {step!r}")
     mapping = dict(node or {})
-    step = respell(step, mapping)
+    step = match_case(step, mapping)
     return mapping | {step: _assign(mapping.get(step), rest, value)}

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from fedbench.errors import InputError
+from fedbench.utils.errors import InputError
 
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 2**18, 32, 100_000
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**18, 32, 100_000
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 _TEXT_KEYS = {"name", "label", "note", "path", "source", "test_folder", "sheet", "images"}
@@ -26,8 +26,8 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         is_alias, line = self.check_event(yaml.AliasEvent), self.line + 1
         self._depth += 1
-        if self._depth > MOST_DEPTH:
-            raise InputError(f"line {line}: nested over {MOST_DEPTH} deep; flatten it")
+        if self._depth > MAX_DEPTH:
+            raise InputError(f"line {line}: nested over {MAX_DEPTH} deep; flatten it")
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
         if not is_alias:
@@ -39,10 +39,10 @@ class _Loader(yaml.SafeLoader):
         if id(node) not in self._sizes:
             raise InputError(f"line {line}: this alias is inside its own anchor; move it out")
         size, depth = self._sizes[id(node)]
-        if size > MOST_VALUES or depth > MOST_DEPTH:
+        if size > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(
-                f"line {line}: with its aliases, this has over {MOST_VALUES:,} values or is "
-                f"nested over {MOST_DEPTH} deep; split the spec"
+                f"line {line}: with its aliases, this has over {MAX_VALUES:,} values or is "
+                f"nested over {MAX_DEPTH} deep; split the spec"
             )
         return node
 
@@ -94,8 +94,8 @@ def write_yaml(value: Any) -> str:
 
 
 def parse_yaml(content: bytes | str) -> Any:
-    if len(content) > MOST_BYTES:
-        raise InputError(f"is over {MOST_BYTES // 1024} KiB, the limit for a spec; split it")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"is over {MAX_BYTES // 1024} KiB, the limit for a spec; split it")
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -114,7 +114,7 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
         return problem
     lines = (mark.buffer or "").rstrip("\0").splitlines()
     line = lines[mark.line] if mark.line < len(lines) else ""
-    mend = "check brackets, quotes and indents"
+    fix = "check brackets, quotes and indents"
     if "\t" in line or "\xa0" in (mark.buffer or ""):
-        mend = "replace tabs and no-break spaces with plain spaces"
-    return f"line {mark.line + 1}: {problem} in {line[:80]!r}; {mend}"
+        fix = "replace tabs and no-break spaces with plain spaces"
+    return f"line {mark.line + 1}: {problem} in {line[:80]!r}; {fix}"

@@ -13,28 +13,28 @@ from pathlib import Path
 import psutil
 import safetensors.torch
 
-from fedbench.disk import sync, write_atomically
 from fedbench.store.folders import RunFolder
-from fedbench.store.records import Record, State
-from fedbench.tensors import Tensors
+from fedbench.store.records import Record, RunState
+from fedbench.utils.disk import sync, write_atomically
+from fedbench.utils.tensors import Tensors
 
-MOST_SHARE_OF_TIME, MOST_SECONDS_APART = 0.04, 600
+MAX_SHARE_OF_TIME, MAX_SECONDS_APART = 0.04, 600
 NEGLIGIBLE_BYTES = 2**20
-MOST_SPILLED = 0.1  # of the clients, between two checkpoints
+MAX_SPILLED = 0.1  # of the clients, between two checkpoints
 # Up to eight workers run by default, and a job may be allowed far less than the machine has.
-MOST_BYTES_HELD = min(psutil.virtual_memory().total // 16, 2**32)
-MOST_CLIENTS_HELD, FEW_BYTES = 100, 2**26
+MAX_BYTES_HELD = min(psutil.virtual_memory().total // 16, 2**32)
+MAX_CLIENTS_HELD, FEW_BYTES = 100, 2**26
 _SERVER = -1
 
 
 def are_held(clients: int, state_bytes: int) -> bool:
     """Whether clients' states stay in memory, which must not grow with many clients."""
     total = clients * state_bytes
-    return total <= MOST_BYTES_HELD and (clients <= MOST_CLIENTS_HELD or total <= FEW_BYTES)
+    return total <= MAX_BYTES_HELD and (clients <= MAX_CLIENTS_HELD or total <= FEW_BYTES)
 
 
 class _Contents(Record):
-    state: State
+    state: RunState
     files: dict[int, str]  # by client
 
 
@@ -51,11 +51,11 @@ class Checkpoint:
         self._due, self._saved_bytes = 0.0, 0
         self.spill_seconds = 0.0  # spent within rounds, on states that are not held
 
-    def resume(self, state: State) -> State:
+    def resume(self, state: RunState) -> RunState:
         """The state of the latest whole checkpoint, which may be earlier than `state`."""
         was_kept = (folder := self._folder.checkpoint).exists()  # a pruned trial's is not
         folder.mkdir(exist_ok=True)
-        resumed = State()
+        resumed = RunState()
         for file in sorted(folder.glob("round-*.json"), reverse=True):
             if not _is_whole(file):
                 continue
@@ -100,9 +100,9 @@ class Checkpoint:
         But a spilled state cannot replace its older files until then, so those may not pile up.
         """
         spilled = sum(name not in self._committed for name in self._files.values())
-        return time.perf_counter() >= self._due or spilled > MOST_SPILLED * self._clients
+        return time.perf_counter() >= self._due or spilled > MAX_SPILLED * self._clients
 
-    def commit(self, server_state: Tensors, state: State) -> None:
+    def commit(self, server_state: Tensors, state: RunState) -> None:
         started, self._saved_bytes = time.perf_counter(), 0
         for client in sorted(self._unsaved):
             self._save(client, self._held[client])
@@ -111,14 +111,14 @@ class Checkpoint:
         contents = _Contents(state=state, files=self._files).model_dump_json().encode()
         for name in set(self._files.values()) - self._committed:
             sync(self._folder.checkpoint / name)
-        listing = self._write(f"round-{state.rounds_done:09}", contents, ".json")
+        record = self._write(f"round-{state.rounds_done:09}", contents, ".json")
         self._folder.commit(state, flush=False)  # a copy, for reports
-        current = {listing, *self._files.values()}
+        current = {record, *self._files.values()}
         for name in self._older - current:
             (self._folder.checkpoint / name).unlink(missing_ok=True)
         self._older, self._committed = self._committed - current, current
         state.checkpoint_seconds += (took := time.perf_counter() - started)
-        wait = min(took / MOST_SHARE_OF_TIME, MOST_SECONDS_APART)
+        wait = min(took / MAX_SHARE_OF_TIME, MAX_SECONDS_APART)
         self._due = started + wait * (self._saved_bytes > NEGLIGIBLE_BYTES)
 
     def save_final_weights(self, weights: Tensors, local_weights: Iterable[Tensors]) -> None:
@@ -128,7 +128,7 @@ class Checkpoint:
             if local := {f"{k}/{name}": each for k, own in clients for name, each in own.items()}:
                 write_atomically(file, safetensors.torch.save(local))
 
-    def finish(self, state: State) -> None:
+    def finish(self, state: RunState) -> None:
         self._folder.commit(state)
         self._folder.tidy()
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from fedbench.disk import write_atomically
-from fedbench.errors import InputError, at
 from fedbench.spec.schema import check_target
-from fedbench.store.records import Damaged, Listing, State, Study
-from fedbench.wording import first_line
+from fedbench.store.records import DamagedFile, RunRecord, RunState, SweepRecord
+from fedbench.utils.disk import write_atomically
+from fedbench.utils.errors import InputError, at
+from fedbench.utils.text import first_line
 
-STUDY_FILE = "fedbench.json"
+SWEEP_FILE = "fedbench.json"
 CLIENTS_A_FILE = 100
 
 
@@ -43,25 +43,25 @@ class RunFolder:
         """Held while the run trains. The system frees it when its holder dies."""
         return FileLock(self.path / ".lock")
 
-    def listing(self) -> Listing:
-        return Listing.read(self.path / "run.json")
+    def record(self) -> RunRecord:
+        return RunRecord.read(self.path / "run.json")
 
-    def write_listing(self, listing: Listing) -> None:
+    def write_record(self, record: RunRecord) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        listing.write(self.path / "run.json")
+        record.write(self.path / "run.json")
 
-    def state(self) -> State:
+    def state(self) -> RunState:
         file = self.path / "state.json"
-        return State.read(file) if file.exists() else State()
+        return RunState.read(file) if file.exists() else RunState()
 
-    def mendable_state(self) -> State:
+    def state_or_new(self) -> RunState:
         """If it is damaged, the run goes on from its checkpoint or starts again."""
         try:
             return self.state()
-        except Damaged:
-            return State()
+        except DamagedFile:
+            return RunState()
 
-    def commit(self, state: State, *, flush: bool = True) -> None:
+    def commit(self, state: RunState, *, flush: bool = True) -> None:
         state.write(self.path / "state.json", flush=flush)
 
     def is_whole(self) -> bool:
@@ -70,7 +70,7 @@ class RunFolder:
 
     def mark_failed(self, summary: str, details: str) -> None:
         """The caller holds the lock. Committed rounds stay, for the next try."""
-        if not (state := self.mendable_state()).is_final:
+        if not (state := self.state_or_new()).is_final:
             state.status, state.error = "failed", first_line(summary)
             self.error_file.write_text(details, encoding="utf-8")
             self.commit(state)
@@ -86,9 +86,9 @@ class RunFolder:
         except Timeout:
             return False
         with claim:
-            if self.mendable_state().is_final:
+            if self.state_or_new().is_final:
                 return True
-            state, run_id = original.mendable_state(), original.path.name
+            state, run_id = original.state_or_new(), original.path.name
             if not state.is_final:
                 summary = f"it is the same as run {run_id}, which failed: {state.error}"
                 self.mark_failed(summary, summary)
@@ -109,7 +109,7 @@ class RunFolder:
 
 
 @dataclass(frozen=True)
-class StudyFolder:
+class OutputFolder:
     path: Path
 
     def run(self, run_id: str) -> RunFolder:
@@ -118,25 +118,25 @@ class StudyFolder:
     def runs(self) -> Iterator[RunFolder]:
         return (RunFolder(file.parent) for file in self.path.glob("runs/*/run.json"))
 
-    def study(self) -> Study:
-        if not (self.path / STUDY_FILE).is_file():
-            inside = sorted(file.parent for file in self.path.glob(f"*/{STUDY_FILE}"))
-            mend = f"did you mean {inside[0]}?" if inside else "give the --out folder of a sweep"
-            raise InputError(f"{self.path} holds no sweep; {mend}")
-        return Study.read(self.path / STUDY_FILE)
+    def sweep_record(self) -> SweepRecord:
+        if not (self.path / SWEEP_FILE).is_file():
+            inside = sorted(file.parent for file in self.path.glob(f"*/{SWEEP_FILE}"))
+            fix = f"did you mean {inside[0]}?" if inside else "give the --out folder of a sweep"
+            raise InputError(f"{self.path} holds no sweep; {fix}")
+        return SweepRecord.read(self.path / SWEEP_FILE)
 
     def target(self, asked: float | None) -> float:
         """The target asked for, or else that of the latest sweep."""
-        stored = self.study().target
+        stored = self.sweep_record().target
         with at("target"):
             return stored if asked is None else check_target(asked)
 
     def check_format(self) -> None:
         """Refuse to add to a folder that a later release wrote."""
-        if (self.path / STUDY_FILE).is_file():
-            with suppress(Damaged):
-                self.study()
+        if (self.path / SWEEP_FILE).is_file():
+            with suppress(DamagedFile):
+                self.sweep_record()
 
-    def write_study(self, study: Study) -> None:
+    def write_sweep_record(self, sweep_record: SweepRecord) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        study.write(self.path / STUDY_FILE)
+        sweep_record.write(self.path / SWEEP_FILE)

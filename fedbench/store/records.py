@@ -1,20 +1,22 @@
 """The JSON files of the store. docs/store.md describes them."""
 
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import BaseModel, Field
 
-from fedbench.disk import write_atomically
-from fedbench.errors import InputError
+from fedbench.utils.disk import write_atomically
+from fedbench.utils.errors import InputError
 
 FORMAT = 1
 
 Status = Literal["running", "done", "diverged", "failed"]
 
 
-class Damaged(InputError):
+class DamagedFile(InputError):
     """A sweep mends what it can write again. A report can only say so."""
 
 
@@ -33,7 +35,7 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
                 )
             return cls.model_validate_json(content)
         except pydantic.ValidationError as error:
-            raise Damaged(
+            raise DamagedFile(
                 f"{file} is damaged ({error.errors()[0]['msg']}); run its sweep again"
             ) from None
 
@@ -41,7 +43,7 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
         write_atomically(file, self.model_dump_json().encode(), flush=flush)
 
 
-class Study(Record):
+class SweepRecord(Record):
     """fedbench.json: what the latest sweep into the folder was called and aimed at."""
 
     name: str
@@ -79,7 +81,7 @@ class Tuning(BaseModel):
     is_stale: bool = False  # its other settings have changed since
 
 
-class Listing(Record):
+class RunRecord(Record):
     """run.json: what a run is. Each sweep that asks for the run writes it."""
 
     run_id: str = Field(pattern=r"^\w+$")  # it names a folder
@@ -93,6 +95,7 @@ class Listing(Record):
     listed_at: float = 0.0
     position: int = 0  # in that sweep's spec
     parameters: int
+    weights_tag: str | None = None  # It names the pretrained weights, if there are any.
     client_sizes: list[int]
     ks: float
     data_notes: list[str] = Field(default_factory=list)
@@ -102,8 +105,16 @@ class Listing(Record):
     spec: dict[str, Any] | None = None  # of its cell alone
     files: list[str] = Field(default_factory=list)  # that this spec names
 
+    @pydantic.model_validator(mode="after")
+    def _migrate_weights_tag(self) -> Self:
+        """The first release kept the tag only in the architecture's label."""
+        if self.weights_tag is None and self.settings.get("architecture", {}).get("weights"):
+            tag = self.labels.architecture.rpartition(", pretrained ")[2]
+            self.weights_tag = tag.partition(" [folder ")[0]
+        return self
 
-class State(Record):
+
+class RunState(Record):
     """state.json: how far a run has come."""
 
     status: Status = "running"
@@ -134,3 +145,10 @@ class State(Record):
     @property
     def latest_accuracy(self) -> float | None:
         return self.curve["accuracy"][-1] if self.curve else None
+
+    def column(self, name: str) -> list[int | float]:
+        """One column of the curve. A release that did not record it leaves it as NaN."""
+        return self.curve.get(name) or [math.nan] * len(self.curve.get("round", ()))
+
+    def add_to_curve(self, row: Mapping[str, float]) -> None:
+        self.curve |= {name: [*self.column(name), value] for name, value in row.items()}

@@ -11,22 +11,22 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbench.store.folders import StudyFolder
-from fedbench.store.records import Labels, Listing, State
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import Labels, RunRecord, RunState
 
 # Where classes or clients are unequal, accuracy alone hides the small ones.
-FAIRER_FIGURES = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
+IMBALANCE_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
 
 
 @dataclass(frozen=True)
 class StoredRun:
-    listing: Listing
-    state: State
+    record: RunRecord
+    state: RunState
     superseded: bool  # a later sweep gave its place in the tables to other settings
 
     @property
     def seed(self) -> int:
-        return int(self.listing.settings["seed"])
+        return int(self.record.settings["seed"])
 
     @cached_property
     def highest_accuracies(self) -> NDArray[np.float64]:
@@ -39,7 +39,9 @@ class StoredRun:
         return self.final("accuracy")
 
     def final(self, column: str) -> float:
-        return self.state.curve[column][-1] if self.state.status == "done" else math.nan
+        """The value after the last round. It is NaN if the run is not done, or lacks the column."""
+        values = self.state.curve.get(column)
+        return values[-1] if values and self.state.status == "done" else math.nan
 
     def measures(self) -> dict[str, float]:
         """Of its model and its training. NaN where one was not measured."""
@@ -60,7 +62,7 @@ class StoredRun:
         return math.inf if self.state.is_final else math.nan
 
     def tms(self, target: float) -> float:
-        return self.listing.parameters * self.rounds_to_target(target)
+        return self.record.parameters * self.rounds_to_target(target)
 
 
 @contextmanager
@@ -76,31 +78,31 @@ def _without_collecting() -> Iterator[None]:
 
 
 @_without_collecting()
-def read_runs(folder: StudyFolder, *, whole_curves: bool = True) -> list[StoredRun]:
+def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[StoredRun]:
     """Every run in the folder: the latest sweep's first, in the order of its spec.
 
     Tables need only the last value of most columns, and keeping the rest costs time.
     """
-    listings = [run.listing() for run in folder.runs()]
-    listings.sort(key=lambda listing: (-listing.listed_at, listing.position))
-    latest: dict[str, Listing] = {}
+    records = [run.record() for run in folder.runs()]
+    records.sort(key=lambda record: (-record.listed_at, record.position))
+    latest: dict[str, RunRecord] = {}
     current: dict[Labels, set[str]] = defaultdict(set)
     newest: dict[Labels, float] = {}
     seats: dict[tuple[str, int], str] = {}
     runs = []
-    for listing in listings:
+    for record in records:
         # Seeds that the latest sweep did not name still belong to its cell.
-        listing.labels = latest.setdefault(listing.settings_id, listing).labels
+        record.labels = latest.setdefault(record.settings_id, record).labels
         # A published folder may hold several settings under one label, all listed at once.
-        if newest.setdefault(listing.labels, listing.listed_at) == listing.listed_at:
-            current[listing.labels].add(listing.settings_id)
-        seat = (listing.settings_id, listing.settings["seed"])
+        if newest.setdefault(record.labels, record.listed_at) == record.listed_at:
+            current[record.labels].add(record.settings_id)
+        seat = (record.settings_id, record.settings["seed"])
         is_current = (
-            listing.settings_id in current[listing.labels]
-            and seats.setdefault(seat, listing.run_id) == listing.run_id
+            record.settings_id in current[record.labels]
+            and seats.setdefault(seat, record.run_id) == record.run_id
         )
-        state = folder.run(listing.run_id).state()
+        state = folder.run(record.run_id).state()
         for name in () if whole_curves else state.curve.keys() - {"round", "accuracy"}:
             del state.curve[name][:-1]
-        runs.append(StoredRun(listing, state, not is_current))
+        runs.append(StoredRun(record, state, not is_current))
     return runs

@@ -1,1 +1,0 @@
-"""Checks that users run: our engine against FedML's, and their own entries against our rules."""

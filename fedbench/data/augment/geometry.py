@@ -1,0 +1,75 @@
+"""Crops, flips and warps of NCHW pixels in 0..1."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedbench.data.augment.draws import Boxes, per_image, random_boxes, send
+
+CROP_ASPECT = 4 / 3
+
+
+def resize(images: Tensor, shape: tuple[int, int]) -> Tensor:
+    if images.shape[2:] == shape:
+        return images
+    return F.interpolate(images, shape, mode="bilinear", antialias=True)
+
+
+def random_resized_crop(
+    images: Tensor, rng: Generator, area: tuple[float, float], shape: tuple[int, int]
+) -> Tensor:
+    whole = (images.shape[2], images.shape[3])
+    return resized_crop(images, random_boxes(images, rng, area, CROP_ASPECT, whole), shape)
+
+
+def resized_crop(images: Tensor, boxes: Boxes, shape: tuple[int, int]) -> Tensor:
+    """`resize` of each image's own box, as two matrix products: a grid sample would alias."""
+    top, left, height, width = send(np.stack(boxes) * 1.0, images).view(4, -1, 1, 1, 1)
+    rows = _resampling(top, height, images.shape[2], shape[0])
+    columns = _resampling(left, width, images.shape[3], shape[1])
+    return rows @ images @ columns.transpose(2, 3)
+
+
+def _resampling(start: Tensor, length: Tensor, before: int, after: int) -> Tensor:
+    """The weight of each old pixel in each new one: a triangle, widened when shrinking."""
+    old = torch.arange(before, device=start.device) + 0.5 - start
+    new = (torch.arange(after, device=start.device)[:, None] + 0.5) * length / after
+    weights = (1 - (old - new).abs() / (length / after).clamp(min=1)).clamp(min=0)
+    weights = weights * ((old > 0) & (old < length))
+    return weights / weights.sum(3, keepdim=True)
+
+
+def flip(images: Tensor, rng: Generator) -> Tensor:
+    return torch.where(per_image(rng.random(len(images)) < 0.5, images), images.flip(3), images)
+
+
+def shift(images: Tensor, rng: Generator, most: float) -> Tensor:
+    """By whole pixels, up to `most` of each side, filling with black."""
+    for dim in (2, 3):
+        side = images.shape[dim]
+        margin = int(side * most)
+        padded = F.pad(images, (0, 0, margin, margin) if dim == 2 else (margin, margin))
+        starts = per_image((rng.random(len(images)) * (2 * margin + 1)).astype(np.int64), images)
+        steps = torch.arange(side, device=images.device)
+        window = starts + (steps[:, None] if dim == 2 else steps)
+        images = padded.gather(dim, window.expand_as(images))
+    return images
+
+
+def rotate(images: Tensor, degrees: NDArray[np.float64], fill: float = 0.0) -> Tensor:
+    """Anticlockwise, about the centre."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    zero = np.zeros_like(cos)
+    return warp(images, np.array([[cos, -sin, zero], [sin, cos, zero]]).transpose(2, 0, 1), fill)
+
+
+def warp(images: Tensor, matrices: NDArray[np.float64], fill: float) -> Tensor:
+    """Each 2x3 matrix takes a new pixel's (x, y, 1) to the old one's, counted from the centre."""
+    height, width = images.shape[2:]
+    half = np.array([width / 2, height / 2, 1])
+    theta = send(matrices * half / half[:2, None], images)
+    grid = F.affine_grid(theta, list(images.shape), align_corners=False)
+    return F.grid_sample(images - fill, grid, align_corners=False) + fill

@@ -1,0 +1,53 @@
+"""Filling part of a normalised image with noise, or with another image and its label."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedbench.data.augment.draws import Boxes, per_image, random_boxes, send
+
+ERASED_AREA, ERASED_ASPECT = (0.02, 1 / 3), 1 / 0.3
+
+
+def erase(images: Tensor, rng: Generator, chance: float) -> Tensor:
+    """Random erasing (Zhong et al., 2020), with normal noise in each pixel."""
+    boxes = random_boxes(images, rng, ERASED_AREA, ERASED_ASPECT, otherwise=(0, 0))
+    boxes.height[rng.random(len(images)) >= chance] = 0
+    size = images[0].numel()
+    starts = send((rng.random(len(images)) * size).astype(np.int64), images)
+    noise = _noise(2 * size, images.device).unfold(0, size, 1)[starts]
+    return torch.where(boxes.mask(images), noise.view(images.shape), images)
+
+
+@cache
+def _noise(size: int, device: torch.device) -> Tensor:
+    """Each image takes its own window of this, which is quicker than the host drawing anew."""
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(size, np.float32)).to(device)
+
+
+def mix(
+    images: Tensor, labels: Tensor, num_classes: int, rng: Generator, mixup: float, cutmix: float
+) -> tuple[Tensor, Tensor]:
+    """Each image with the one before it, by mixup or CutMix. Returns class probabilities too."""
+    count, _, height, width = images.shape
+    cuts = rng.random(count) < (0.5 if mixup and cutmix else bool(cutmix))
+    alpha = np.where(cuts, cutmix, mixup)
+    share = rng.beta(alpha, alpha)  # of the other image
+
+    # A box of that share of the area, about any pixel, and then cut to the image.
+    sides = np.array([[height], [width]])
+    centres = (rng.random((2, count)) * sides).astype(np.int64)
+    lengths = (np.sqrt(share) * sides).astype(np.int64) * cuts
+    starts, ends = (centres - lengths // 2).clip(0), (centres + (lengths + 1) // 2).clip(0, sides)
+    boxes = Boxes(*starts, *(ends - starts))
+
+    others = images.roll(1, 0)
+    blended = images.lerp(others, per_image(share * ~cuts, images))
+    share = np.where(cuts, boxes.height * boxes.width / (height * width), share)
+    targets = F.one_hot(labels, num_classes).to(images.dtype)
+    targets = targets.lerp(targets.roll(1, 0), send(share[:, None], images))
+    return torch.where(boxes.mask(images), others, blended), targets

@@ -1,0 +1,85 @@
+"""RandAugment (Cubuk et al., 2020) as ConvNeXt's recipe has it: timm's `mstd0.5-inc1` policy."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+from torch import Tensor
+from torchvision.transforms.v2 import functional as vision
+
+from fedbench.data.augment.draws import per_image, send
+from fedbench.data.augment.geometry import rotate, warp
+
+LAYERS, CHANCE, FULL_MAGNITUDE, MAGNITUDE_SD = 2, 0.5, 10, 0.5
+GREY = 128 / 255
+
+# For each image, from -1 to 1. An operation that has no direction ignores the sign.
+Levels = NDArray[np.float64]
+
+
+def _posterize(images: Tensor, levels: Levels) -> Tensor:
+    step = per_image(2 ** (4 + np.floor(4 * abs(levels))), images)
+    return ((255 * images).round() / step).floor() * step / 255
+
+
+def _solarize(images: Tensor, levels: Levels) -> Tensor:
+    threshold = per_image(256 - np.floor(256 * abs(levels)), images)
+    return torch.where((255 * images).round() < threshold, images, 1 - images)
+
+
+def _solarize_add(images: Tensor, levels: Levels) -> Tensor:
+    added = per_image(np.floor(110 * abs(levels)) / 255, images)
+    return torch.where(images < 0.5, images + added, images)
+
+
+def _enhance(adjust: Callable[[Tensor, float], Tensor], images: Tensor, levels: Levels) -> Tensor:
+    """Towards, or away from, the image without that quality."""
+    return adjust(images, 0).lerp(images, per_image(1 + 0.9 * levels, images)).clamp(0, 1)
+
+
+def _shear(axis: int, images: Tensor, levels: Levels) -> Tensor:
+    matrices = np.tile(np.eye(2, 3), (len(levels), 1, 1))
+    matrices[:, axis, 1 - axis] = 0.3 * levels
+    matrices[:, axis, 2] = 0.3 * levels * images.shape[2 + axis] / 2  # about the top left corner
+    return warp(images, matrices, GREY)
+
+
+def _translate(axis: int, images: Tensor, levels: Levels) -> Tensor:
+    matrices = np.tile(np.eye(2, 3), (len(levels), 1, 1))
+    matrices[:, axis, 2] = 0.45 * levels * images.shape[3 - axis]
+    return warp(images, matrices, GREY)
+
+
+OPERATIONS: dict[str, Callable[[Tensor, Levels], Tensor]] = {
+    "AutoContrast": lambda images, _: vision.autocontrast(images),
+    "Equalize": lambda images, _: vision.equalize((255 * images).round().byte()) / 255,
+    "Invert": lambda images, _: 1 - images,
+    "Rotate": lambda images, levels: rotate(images, 30 * levels, GREY),
+    "PosterizeIncreasing": _posterize,
+    "SolarizeIncreasing": _solarize,
+    "SolarizeAdd": _solarize_add,
+    "ColorIncreasing": partial(_enhance, vision.adjust_saturation),
+    "ContrastIncreasing": partial(_enhance, vision.adjust_contrast),
+    "BrightnessIncreasing": partial(_enhance, vision.adjust_brightness),
+    "SharpnessIncreasing": partial(_enhance, vision.adjust_sharpness),
+    "ShearX": partial(_shear, 0),
+    "ShearY": partial(_shear, 1),
+    "TranslateXRel": partial(_translate, 0),
+    "TranslateYRel": partial(_translate, 1),
+}
+
+
+def rand_augment(images: Tensor, rng: Generator, magnitude: float) -> Tensor:
+    images, count = images.clamp(0, 1), len(images)  # a copy, and rid of resizing's rounding
+    for _ in range(LAYERS):
+        picks = np.where(rng.random(count) < CHANCE, rng.integers(len(OPERATIONS), size=count), -1)
+        levels = (rng.normal(magnitude, MAGNITUDE_SD, count) / FULL_MAGNITUDE).clip(0, 1)
+        levels *= rng.choice([-1, 1], count)
+        for number, operation in enumerate(OPERATIONS.values()):
+            if len(chosen := np.flatnonzero(picks == number)):
+                index = send(chosen, images)
+                images.index_copy_(0, index, operation(images[index], levels[chosen]))
+    return images

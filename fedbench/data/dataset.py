@@ -1,0 +1,222 @@
+"""A dataset as the engine sees it: uint8 pixels and class numbers, checked once."""
+
+import copy
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import arrays_digest, digest
+
+MAX_CLASSES = 100_000
+
+Pixels = NDArray[np.uint8]
+Indices = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+
+
+class Images(NamedTuple):
+    train: Pixels
+    test: Pixels
+    file: Path | None = None  # that both are mapped from
+    hashes: Hashes | None = None  # of each, where they are known without reading the pixels
+
+    @classmethod
+    def mapped(cls, file: Path, train_size: int, hashes: Hashes | None = None) -> Self:
+        # Read-only: the system refuses a copy-on-write map that is larger than its memory.
+        pixels = np.load(file, mmap_mode="r")
+        return cls(pixels[:train_size], pixels[train_size:], file, hashes)
+
+
+class Dataset:
+    """Images as uint8, NHWC or NHW, with labels from 0. Without a test split, one is held out.
+
+    `client_train` and `client_test` name each image's owner, for the `natural` partition.
+    `group_train` and `group_test` name its patient, or whatever must not be in both splits.
+    `classes` names the classes, in the order of their labels.
+    """
+
+    held_out = False  # whether fedbench took its test split from the training images
+
+    def __init__(
+        self,
+        x_train: ArrayLike,
+        y_train: ArrayLike,
+        x_test: ArrayLike | None = None,
+        y_test: ArrayLike | None = None,
+        client_train: ArrayLike | None = None,
+        classes: Sequence[str] | None = None,
+        *,
+        client_test: ArrayLike | None = None,
+        group_train: ArrayLike | None = None,
+        group_test: ArrayLike | None = None,
+    ) -> None:
+        train = _images("x_train", x_train)
+        test = train[:0] if x_test is None else _images("x_test", x_test)
+        if train.shape[1:] != test.shape[1:]:
+            raise InputError(
+                f"x_train holds images of shape {train.shape[1:]} and x_test of "
+                f"{test.shape[1:]}; give both the same"
+            )
+        self._images = Images(train, test)
+        labels, clients = (y_train, y_test), (client_train, client_test)
+        self._label((len(train), len(test)), labels, clients, (group_train, group_test), classes)
+
+    def _label(
+        self,
+        sizes: tuple[int, int],
+        labels: tuple[ArrayLike, ArrayLike | None],
+        clients: tuple[ArrayLike | None, ArrayLike | None],
+        groups: tuple[ArrayLike | None, ArrayLike | None],
+        classes: Sequence[str] | None,
+    ) -> None:
+        self.y_train = _labels("y_train", labels[0], sizes[0])
+        self.y_test = _labels("y_test", [] if labels[1] is None else labels[1], sizes[1])
+        self.client_train, self.client_test = _columns("client", clients, sizes)
+        self.group_train, self.group_test = _columns("group", groups, sizes)
+        highest = int(self.y_train.max())
+        self.classes = tuple(map(str, range(highest + 1) if classes is None else classes))
+        if self.num_classes < 2:
+            raise InputError("the training images have one class; at least two are needed")
+        for name, found in (("y_train", self.y_train), ("y_test", self.y_test)):
+            if found.max(initial=0) >= self.num_classes:
+                raise InputError(
+                    f"{name} has the label {found.max()}, but the training classes are 0 to "
+                    f"{self.num_classes - 1}; number the classes the same way in both splits"
+                )
+
+    @cached_property
+    def images(self) -> Images:
+        return self._load()
+
+    @property
+    def x_train(self) -> Pixels:
+        return self.images.train
+
+    @property
+    def x_test(self) -> Pixels:
+        return self.images.test
+
+    @property
+    def image_shape(self) -> tuple[int, int]:
+        return self.x_train.shape[1], self.x_train.shape[2]
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def hashes(self) -> Hashes:
+        """Of each image's pixels: the training images', then the test images'."""
+        if self.images.hashes is not None:
+            return self.images.hashes
+        return np.concatenate([hash_each(self.x_train), hash_each(self.x_test)])
+
+    @cached_property
+    def digest(self) -> str:
+        owners = [] if self.client_train is None else list(client_numbers(self)[1:])
+        content = arrays_digest([self.hashes, self.y_train, self.y_test, *owners])
+        return digest([content, self.x_train.shape, self.num_classes])
+
+    def name_of(self, image: int) -> str:
+        """For messages. Test images are numbered on from the training ones."""
+        after = image - len(self.y_train)
+        return f"training image {image}" if after < 0 else f"test image {after}"
+
+    def _keep_pixels_in(self, same: "Dataset") -> None:
+        self.images = self._images = self.images._replace(train=same.x_train, test=same.x_test)
+
+    def _load(self) -> Images:
+        return self._images
+
+    def _subset(self, train: Indices, test: Indices, *, held_out: bool) -> Self:
+        """Some of its images. If `held_out`, the test ones are taken from the training ones."""
+        subset, origin = copy.copy(self), "train" if held_out else "test"
+        for cached in ("images", "hashes", "digest"):
+            vars(subset).pop(cached, None)
+        subset._keep_images(train, test, held_out)  # while its labels are still the old ones
+        for column in ("y", "client", "group"):
+            for split, source, chosen in (("train", "train", train), ("test", origin, test)):
+                values = getattr(self, f"{column}_{source}")
+                setattr(subset, f"{column}_{split}", None if values is None else values[chosen])
+        subset.held_out = held_out
+        return subset
+
+    def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
+        images = self._images
+        self._images = Images(
+            images.train[train], (images.train if held_out else images.test)[test]
+        )
+
+
+def hash_each(images: Iterable[Pixels]) -> Hashes:
+    hashes = (int.from_bytes(hashlib.sha256(image.data).digest()[:8]) for image in images)
+    return np.fromiter(hashes, np.uint64)
+
+
+def client_numbers(data: Dataset) -> tuple[list[str], Indices, Indices]:
+    """The clients' names in order, and the owner of each training and test image (or -1)."""
+    assert data.client_train is not None
+    names: list[Any] = np.unique(data.client_train).tolist()
+    names.sort(key=lambda name: name.casefold() if isinstance(name, str) else name)
+    numbers = {name: number for number, name in enumerate(names)}
+    test = [None] * len(data.y_test) if data.client_test is None else data.client_test.tolist()
+    train_owners, test_owners = (
+        np.array([numbers.get(name, -1) for name in column], np.int64)
+        for column in (data.client_train.tolist(), test)
+    )
+    return list(map(str, names)), train_owners, test_owners
+
+
+def _columns(
+    name: str, given: tuple[ArrayLike | None, ArrayLike | None], sizes: tuple[int, int]
+) -> list[NDArray[Any] | None]:
+    return [
+        None if values is None else _column(f"{name}_{split}", values, size)
+        for split, values, size in zip(("train", "test"), given, sizes, strict=True)
+    ]
+
+
+def _images(name: str, given: ArrayLike) -> Pixels:
+    images = np.asarray(given)
+    if images.dtype != np.uint8:
+        raise InputError(f"{name} is {images.dtype}; scale its pixels to 0..255 and save as uint8")
+    shape = images.shape
+    if images.ndim == 3:
+        images = images[..., None]
+    if images.ndim != 4 or images.shape[3] not in (1, 3):
+        raise InputError(
+            f"{name} has shape {shape}; it should be (images, height, width), or that with "
+            "1 or 3 channels last (from NCHW, use .transpose(0, 2, 3, 1))"
+        )
+    if images.size == 0:
+        raise InputError(f"{name} is empty; it needs at least one image")
+    return np.ascontiguousarray(images)
+
+
+def _column(name: str, given: ArrayLike, count: int) -> NDArray[Any]:
+    values = np.asarray(given)
+    if values.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{name} has shape {values.shape}; it needs one value for each of {count} images"
+        )
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise InputError(f"{name} has missing values (NaN); fill them in or drop those images")
+    return values.reshape(count)
+
+
+def _labels(name: str, given: ArrayLike, count: int) -> Indices:
+    labels = _column(name, given, count)
+    if labels.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds text such as {labels[0]}; number the classes from 0")
+    wrong = labels[(labels < 0) | (labels >= MAX_CLASSES) | (labels % 1 != 0)]
+    if len(wrong):
+        raise InputError(
+            f"{name} has the label {wrong[0]}; labels are whole numbers from 0 to {MAX_CLASSES - 1}"
+        )
+    return labels.astype(np.int64)

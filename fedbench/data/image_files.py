@@ -1,0 +1,181 @@
+"""A dataset of image files, decoded when first needed, and to disk if it is large."""
+
+import hashlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rich.filesize import decimal
+
+from fedbench.data import decoding
+from fedbench.data.cache import cache_folder, filling
+from fedbench.data.dataset import Dataset, Hashes, Images, Indices, Pixels, hash_each
+from fedbench.data.decoding import Source
+from fedbench.data.progress_bar import progress
+from fedbench.utils.disk import durable, write_array_header, write_atomically
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import digest
+
+MAX_BYTES_IN_MEMORY = 2**26
+IMAGES_CHECKED = 64
+NOT_CACHED = (OSError, ValueError, EOFError)  # missing, or damaged
+DECODER_VERSION = 1  # raise it when the same files would give other pixels
+PIXELS, HASHES = "pixels.npy", "hashes.npy"
+
+Files = Iterable[str | os.PathLike[str] | bytes]
+
+
+class ImageFiles(Dataset):
+    """As `Dataset`, with a file's path or content for each image.
+
+    Images of one size, up to 256 px, are kept as they are. Others become 256 x 256, or `resize`.
+    `white_level` is the value that is white in 16-bit files.
+    """
+
+    def __init__(
+        self,
+        train_files: Files,
+        y_train: ArrayLike,
+        test_files: Files = (),
+        y_test: ArrayLike | None = None,
+        client_train: ArrayLike | None = None,
+        classes: Sequence[str] | None = None,
+        resize: int | None = None,
+        *,
+        white_level: int | None = None,
+        client_test: ArrayLike | None = None,
+        group_train: ArrayLike | None = None,
+        group_test: ArrayLike | None = None,
+    ) -> None:
+        train: list[Source] = [os.fspath(file) for file in train_files]
+        test: list[Source] = [os.fspath(file) for file in test_files]
+        if not train:
+            raise InputError("there are no training images; add some")
+        self._sources = train + test
+        self._resize, self._white_level = resize, white_level or decoding.FULL_WHITE
+        labels, clients = (y_train, y_test), (client_train, client_test)
+        self._label((len(train), len(test)), labels, clients, (group_train, group_test), classes)
+
+    @property
+    def _train_size(self) -> int:
+        return len(self.y_train)
+
+    def name_of(self, image: int) -> str:
+        source = self._sources[image]
+        return Path(source).name if isinstance(source, str) else super().name_of(image)
+
+    def _subset(self, train: Indices, test: Indices, *, held_out: bool) -> Self:
+        subset, side = super()._subset(train, test, held_out=held_out), decoding.LARGEST_KEPT
+        if "images" in vars(self) and self.image_shape == (side, side):
+            subset._resize = side  # though the image that called for it may be left out
+        return subset
+
+    def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
+        kept = np.concatenate([train, test if held_out else test + self._train_size])
+        self._sources = [self._sources[at] for at in kept]
+
+    def _load(self) -> Images:
+        """The cache is by content. A note of the files' state saves reading them all to find it."""
+        cache, state = cache_folder("images"), self._state()
+        note = cache / f"{state}.txt"
+        with suppress(*NOT_CACHED):
+            return self._mapped(cache / note.read_text(encoding="ascii"))
+        folder = cache / digest([self._content(), self._resize, self._white_level, DECODER_VERSION])
+        try:
+            images = self._mapped(folder)
+        except NOT_CACHED:
+            try:
+                images = self._decode(self._resize, folder, state)
+            except decoding.NeedsResizing:
+                images = self._decode(decoding.LARGEST_KEPT, folder, state)
+        if images.file:
+            with suppress(OSError):  # a shared cache may be read-only
+                write_atomically(note, folder.name.encode())
+        return images
+
+    def _state(self) -> str:
+        """Changes with any file. As git does, it trusts the change time, which no tool can set."""
+        hasher, problems, self._encoded_bytes = hashlib.sha256(), [], 0
+        for source in self._sources:
+            if isinstance(source, bytes):
+                hasher.update(hashlib.sha256(source).digest())
+                self._encoded_bytes += len(source)
+                continue
+            try:
+                found = os.stat(source)  # noqa: PTH116, to make no Path for each file
+            except OSError as error:
+                problems.append(f"{source} ({error.strerror})")
+                continue
+            self._encoded_bytes += found.st_size
+            facts = (source, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            hasher.update(repr(facts).encode())
+        decoding.refuse_unreadable(problems)
+        return digest([hasher.hexdigest(), self._resize, self._white_level, DECODER_VERSION])
+
+    def _content(self) -> str:
+        hasher, count = hashlib.sha256(), len(self._sources)
+        is_large = self._encoded_bytes > MAX_BYTES_IN_MEMORY
+        with progress(f"Reading {count:,} images" * is_large, count) as advance:
+            for source in self._sources:
+                with suppress(OSError):  # decoding will name it
+                    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+                    hasher.update(hashlib.sha256(content).digest())
+                advance(1)
+        return hasher.hexdigest()
+
+    def _decode(self, side: int | None, folder: Path, state: str) -> Images:
+        count = len(self._sources)
+        with closing(decoding.decode_each(self._sources, side, self._white_level)) as decoded:
+            first = next(decoded)
+            every = itertools.chain([first], decoded)
+            if max(first.nbytes * count, self._encoded_bytes) <= MAX_BYTES_IN_MEMORY:
+                pixels = np.empty((count, *first.shape), np.uint8)
+                for at, image in enumerate(every):
+                    pixels[at] = image
+                return Images(pixels[: self._train_size], pixels[self._train_size :])
+            with filling(folder) as unfinished:
+                with suppress(*NOT_CACHED):  # another process did, as we waited
+                    return self._mapped(folder)
+                hashes = _write(every, count, first, unfinished)
+                if self._state() != state:
+                    raise InputError("some images changed while they were read; run it again")
+                with durable(folder / HASHES) as out:
+                    np.save(out, hashes)
+                unfinished.replace(folder / PIXELS)
+        return self._mapped(folder)
+
+    def _mapped(self, folder: Path) -> Images:
+        hashes = np.load(folder / HASHES)
+        images = Images.mapped(folder / PIXELS, self._train_size, hashes)
+        step = max(1, self._train_size // IMAGES_CHECKED)
+        if len(hashes) != len(self._sources):
+            raise ValueError("a file could not be read, so this is the cache of the others")
+        if (hash_each(images.train[::step]) != hashes[: self._train_size : step]).any():
+            raise ValueError("the cached pixels are damaged")
+        return images
+
+
+def _write(every: Iterator[Pixels], count: int, like: Pixels, file: Path) -> Hashes:
+    """An .npy file, one image at a time."""
+    size, cache = count * like.nbytes, file.parents[2]
+    if size > (free := shutil.disk_usage(cache).free):
+        raise InputError(
+            f"decoded, the images take {decimal(size)}, and the cache {cache} has {decimal(free)} "
+            "free; empty it, set FEDBENCH_CACHE to a larger disk, or set a smaller resize"
+        )
+    title = f"Decoding {count:,} images to {file.parent} ({decimal(size)})"
+    with durable(file) as out, progress(title, count) as advance:
+
+        def written(pixels: Pixels) -> Pixels:
+            out.write(pixels.data)
+            advance(1)
+            return pixels
+
+        write_array_header(out, (count, *like.shape), like.dtype)
+        return hash_each(map(written, every))

@@ -1,0 +1,88 @@
+"""A partition as a JSON file. docs/store.md describes it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pydantic
+from pydantic import BaseModel, Field, StrictInt
+
+from fedbench.data.dataset import Dataset
+from fedbench.data.partitions.partition import MAX_CLIENTS, Partition
+from fedbench.utils.errors import InputError, at, format_key
+
+FORMAT = 1
+
+Numbers = list[Annotated[StrictInt, Field(ge=0, lt=2**62)]]
+Channels = Annotated[list[pydantic.FiniteFloat], Field(min_length=3, max_length=3)]
+
+
+class _Client(BaseModel, extra="forbid"):
+    name: str
+    train: Annotated[Numbers, Field(min_length=1)]
+    test: Numbers = Field(default_factory=list)
+    style: Annotated[list[Channels], Field(min_length=3, max_length=3)] | None = None
+
+
+class _File(BaseModel, extra="forbid"):
+    format: Annotated[int, Field(le=FORMAT)] = FORMAT
+    data: str | None = None  # its digest
+    clients: Annotated[list[_Client], Field(min_length=1, max_length=MAX_CLIENTS)]
+
+
+def export(clients: Partition, data: Dataset, file: Path) -> None:
+    listed = [
+        _Client(name=name, train=images.tolist())
+        for name, images in zip(clients.all_names(), clients, strict=True)
+    ]
+    for image, owner in enumerate(() if clients.test_owners is None else clients.test_owners):
+        if owner >= 0:
+            listed[owner].test.append(image)
+    for owner, style in enumerate(() if clients.styles is None else clients.styles):
+        listed[owner].style = style.tolist()
+    stored = _File(data=data.digest, clients=listed)
+    file.write_text(stored.model_dump_json(exclude_none=True) + "\n", encoding="utf-8")
+
+
+def from_file(data: Dataset, path: Path) -> Partition:
+    """The partition that `fedbench inspect --export` wrote."""
+    with at("path"):
+        stored = _read(path)
+        if stored.data not in (None, data.digest):
+            raise InputError(f"{path} was made for other data; use the same dataset and options")
+        clients = _numbers([each.train for each in stored.clients], len(data.y_train), path)
+        for label in np.setdiff1d(data.y_train, data.y_train[np.concatenate(clients)]):
+            raise InputError(f"{path} gives no client the class {data.classes[label]!r}; add some")
+        clients.names = [each.name for each in stored.clients]
+        if any(tests := [each.test for each in stored.clients]):
+            clients.test_owners = _numbers(tests, len(data.y_test), path).owners(len(data.y_test))
+        if any(styles := [each.style for each in stored.clients]):
+            if not all(styles):
+                raise InputError(f"{path} should have a style for each client, or for none")
+            clients.styles = np.array(styles, np.float32)
+    return clients
+
+
+def _read(path: Path) -> _File:
+    try:
+        return _File.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text ({error})") from None
+    except pydantic.ValidationError as errors:
+        first = errors.errors()[0]
+        if first["loc"] == ("format",):
+            raise InputError(f"{path} has a later format than {FORMAT}; upgrade fedbench") from None
+        raise InputError(
+            f"{path} is not a partition ({format_key(first['loc'])} {first['msg']}); the least is "
+            '{"clients": [{"name": "north", "train": [0, 2]}]}'
+        ) from None
+
+
+def _numbers(given: list[list[int]], images: int, path: Path) -> Partition:
+    clients = Partition(np.sort(np.array(each, np.int64)) for each in given)
+    numbers, uses = np.unique(np.concatenate(clients), return_counts=True)
+    for number in numbers[(uses > 1) | (numbers >= images)]:
+        raise InputError(
+            f"{path} has the image {number}; each of 0 to {images - 1} may be given out once"
+        )
+    return clients

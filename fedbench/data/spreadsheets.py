@@ -1,0 +1,155 @@
+"""Spreadsheets as people save them, read as text."""
+
+import csv
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from fedbench.utils.errors import InputError, unknown
+
+SEPARATORS = ",;\t|"
+MAX_ROWS_ABOVE_HEADER = 50
+MAX_BYTES = 2**30
+
+Lines = Iterator[tuple[int, list[str]]]
+
+
+class NoHeader(InputError, LookupError):
+    """No row of a spreadsheet names the wanted columns."""
+
+
+class Spreadsheet(NamedTuple):
+    header: list[str]
+    rows: dict[int, list[str]]  # by the number that a spreadsheet shows; as long as the header
+
+    def column(self, name: str) -> dict[int, str] | None:
+        """Its cells by row, whatever the letter case of its name."""
+        found = [at for at, each in enumerate(self.header) if each.casefold() == name.casefold()]
+        if len(found) > 1:
+            raise InputError(f"{len(found)} columns are named {name!r}; rename all but one")
+        return {number: row[found[0]] for number, row in self.rows.items()} if found else None
+
+
+def read_table(file: Path, columns: Sequence[str], *, sheet: str | None = None) -> Spreadsheet:
+    """The rows of a CSV, TSV or xlsx file, below the first row that names all of `columns`."""
+    wanted = {name.casefold() for name in columns}
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over {MAX_BYTES // 2**30} GiB; split it")
+        is_workbook = file.suffix.lower() in (".xlsx", ".xlsm")
+        if sheet and not is_workbook:
+            raise InputError("only an xlsx file has sheets; remove sheet")
+        readings = _sheets(file, sheet) if is_workbook else _separated(file)
+        tops = {name: _top(lines, wanted) for name, lines in readings.items()}
+        found = [name for name, top in tops.items() if top and _names(top[-1]) >= wanted]
+        if not found:
+            raise NoHeader(_no_header(columns, [row for top in tops.values() for row in top]))
+        if is_workbook and len(found) > 1:
+            raise InputError(
+                f"the sheets {', '.join(found)} each have this table; set sheet to one"
+            )
+        best = max(found, key=lambda name: len(tops[name][-1]))
+        return _table(tops[best][-1], readings[best], is_workbook)
+    except InputError as error:
+        raise type(error)(f"{file}: {error.problem}") from None
+    except OSError as error:
+        raise InputError(f"{file} cannot be read ({error.strerror})") from None
+
+
+def _separated(file: Path) -> dict[str, Lines]:
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise InputError("it is not text; save it as CSV or xlsx")
+
+    @cache
+    def is_well_quoted(separator: str) -> bool:
+        with suppress(csv.Error):
+            list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True))
+            return True
+        return False
+
+    def lines(separator: str) -> Lines:
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        try:
+            for number, cells in enumerate(reader, 1):
+                holds_rows = (_holds_rows(cell, separator, len(cells)) for cell in cells)
+                if any(holds_rows) and not is_well_quoted(separator):
+                    raise InputError(
+                        f"row {number} opens a quote that takes in later rows; close it"
+                    )
+                yield number, [cell.strip() for cell in cells]
+        except csv.Error as error:
+            raise InputError(f"line {reader.line_num}: {error}; look for a stray quote") from None
+
+    return {separator: lines(separator) for separator in SEPARATORS}
+
+
+def _holds_rows(cell: str, separator: str, columns: int) -> bool:
+    return any(line.count(separator) >= max(columns - 1, 1) for line in cell.splitlines()[1:])
+
+
+def _sheets(file: Path, only: str | None) -> dict[str, Lines]:
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of styles that it does not support
+            content = io.BytesIO(file.read_bytes())
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+            sheets = {}
+            for each in book.worksheets:
+                if not only or each.title.casefold() == only.casefold():
+                    each.reset_dimensions()  # some programs record too few rows
+                    sheets[each.title] = list(map(_texts, each.values))
+    except Exception as error:  # a damaged workbook can raise nearly anything
+        raise InputError(f"it is not a whole workbook ({error}); save it again as xlsx") from None
+    if not sheets:
+        raise InputError(unknown("sheet", only, book.sheetnames))
+    return {title: enumerate(rows, 1) for title, rows in sheets.items()}
+
+
+def _texts(values: Iterable[object]) -> list[str]:
+    whole = (
+        int(each) if isinstance(each, float) and each.is_integer() else each for each in values
+    )
+    return ["" if each is None else str(each).strip() for each in whole]
+
+
+def _names(cells: list[str]) -> set[str]:
+    return {cell.casefold() for cell in cells}
+
+
+def _top(lines: Lines, wanted: set[str]) -> list[list[str]]:
+    """The rows down to the header, or as far as one is looked for."""
+    top = []
+    for number, cells in lines:
+        top.append(cells)
+        if _names(cells) >= wanted or number > MAX_ROWS_ABOVE_HEADER:
+            break
+    return top
+
+
+def _no_header(columns: Sequence[str], rows: list[list[str]]) -> str:
+    widest = max(rows, key=lambda cells: sum(map(bool, cells)), default=[])
+    seen = f"; the likeliest is {', '.join(widest)[:200]!r}" if any(widest) else ""
+    return f"no row names the columns {', '.join(map(repr, columns))}{seen}"
+
+
+def _table(header: list[str], lines: Lines, is_workbook: bool) -> Spreadsheet:
+    rows = {}
+    for number, cells in lines:
+        if any(cells[len(header) :]) and not is_workbook:  # there, it is a note in the margin
+            raise InputError(
+                f"row {number} has more cells than the header; name each column, and put a value "
+                "that holds the separator in quotes"
+            )
+        if any(cells[: len(header)]):
+            rows[number] = (cells + [""] * len(header))[: len(header)]
+    return Spreadsheet(header, rows)

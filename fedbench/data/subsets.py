@@ -1,0 +1,106 @@
+"""The options that every dataset has: some of its classes, a held-out test split, a subset."""
+
+import warnings
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from pydantic import Field
+
+from fedbench.data.dataset import Dataset, Indices
+from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.hashing import stream
+from fedbench.utils.validation import match_case
+
+DEFAULT_TEST_FRACTION = 0.2
+
+Limit = Annotated[int, Field(ge=1)] | None
+
+
+def sample(
+    data: Dataset,
+    classes: Annotated[list[str], Field(min_length=2)] | None = None,
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None,
+    limit: Limit = None,
+    test_limit: Limit = None,
+    data_seed: int = 0,
+) -> Dataset:
+    """The seed is the dataset's, not a run's: no run may train on another's test images."""
+    train, test = np.arange(len(data.y_train)), np.arange(len(data.y_test))
+    held_out = not len(test)
+    if test_fraction and not held_out:
+        raise InputError("this dataset has its own test split; remove the key", "test_fraction")
+    if not (classes or held_out or limit or test_limit):
+        return data
+    kept = _class_numbers(data, classes)
+    train, test = train[np.isin(data.y_train, kept)], test[np.isin(data.y_test, kept)]
+    train_strata = strata(data.y_train, data.client_train)
+    test_strata = train_strata if held_out else strata(data.y_test, data.client_test)
+    if held_out:
+        groups = train if data.group_train is None else data.group_train[train]
+        fraction, rng = test_fraction or DEFAULT_TEST_FRACTION, stream(data_seed, "hold-out")
+        is_test = whole_groups(groups, train_strata[train], fraction, rng)
+        train, test = train[~is_test], train[is_test]
+    if not (len(train) and len(test)):
+        raise InputError(
+            f"{len(train)} training and {len(test)} test images are left; add images or groups, "
+            "or change classes or test_fraction"
+        )
+    train = _at_most(limit, train, train_strata, stream(data_seed, "limit"))
+    test = _at_most(test_limit, test, test_strata, stream(data_seed, "test-limit"))
+    subset = data._subset(train, test, held_out=held_out)
+    if data.client_train is not None and subset.client_train is not None:
+        for lost in np.setdiff1d(data.client_train, subset.client_train)[:1]:
+            warnings.warn(f"some clients are left with no image, such as {lost}", stacklevel=1)
+    renumbered = np.zeros(data.num_classes, np.int64)
+    renumbered[kept] = np.arange(len(kept))
+    subset.y_train, subset.y_test = renumbered[subset.y_train], renumbered[subset.y_test]
+    subset.classes = tuple(data.classes[label] for label in kept)
+    return subset
+
+
+def _class_numbers(data: Dataset, names: list[str] | None) -> list[int]:
+    if names is None:
+        return list(range(data.num_classes))
+    names = [match_case(name, data.classes) for name in names]
+    for name in names:
+        if name not in data.classes:
+            raise InputError(unknown("class", name, data.classes), "classes")
+        if names.count(name) > 1:
+            raise InputError(f"{name!r} is repeated; list each once", "classes")
+    return list(map(data.classes.index, names))
+
+
+def strata(labels: Indices, clients: NDArray[Any] | None) -> Indices:
+    """A number for each class and, within it, for each client."""
+    return labels if clients is None else labels * len(labels) + _in_order_of_appearance(clients)
+
+
+def _in_order_of_appearance(names: NDArray[Any]) -> Indices:
+    """So that how the names are spelt changes no draw."""
+    _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[inverse]
+
+
+def _spread(strata: Indices, count: int, rng: Generator) -> Indices:
+    """Evenly spaced picks along the shuffled strata, so that each gives its share."""
+    order = np.lexsort((rng.random(len(strata)), strata))
+    picks = (np.arange(count) * len(order) + rng.integers(len(order))) // count
+    return np.sort(order[picks])
+
+
+def _at_most(limit: int | None, images: Indices, strata: Indices, rng: Generator) -> Indices:
+    return images[_spread(strata[images], limit, rng)] if limit and limit < len(images) else images
+
+
+def whole_groups(
+    groups: NDArray[Any], strata: Indices, fraction: float, rng: Generator
+) -> NDArray[np.bool_]:
+    """Each group is as likely as any other, whatever its size."""
+    numbers = _in_order_of_appearance(groups)
+    first = np.unique(numbers, return_index=True)[1]
+    if len(first) < 2:
+        return np.zeros(len(groups), bool)
+    count = min(max(round(fraction * len(first)), 1), len(first) - 1)
+    return np.isin(numbers, _spread(strata[first], count, rng))

@@ -1,0 +1,127 @@
+"""Batches for a model, from uint8 pixels that stay on the device when they fit."""
+
+import gc
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedbench.data.augment import geometry, mixing
+from fedbench.data.augment.draws import send
+from fedbench.data.dataset import Dataset, Indices, Pixels
+from fedbench.data.partitions.partition import Partition
+from fedbench.spec.recipe import Train
+
+DEFAULT_MEAN = DEFAULT_STD = [0.5, 0.5, 0.5]
+EVALUATION_PIXELS = {"cpu": 128 * 32 * 32, "cuda": 1024 * 32 * 32}  # in a batch
+UPLOAD_BYTES = 2**28
+
+
+class Examples(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    targets: Tensor  # the labels, or class probabilities where images were mixed
+
+
+class _Split:
+    """Pixels on the card, or else left where they are, which may be a file larger than memory."""
+
+    def __init__(self, pixels: Pixels, labels: Indices, device: torch.device, upload: bool) -> None:
+        self._device, self._labels = device, torch.tensor(labels, device=device)
+        self._pixels: Pixels | Tensor = pixels
+        if upload:
+            self._pixels = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
+            size = max(1, UPLOAD_BYTES // pixels[0].nbytes)
+            for start in range(0, len(pixels), size):
+                self._pixels[start : start + size] = torch.tensor(pixels[start : start + size])
+
+    def take(self, chosen: Indices) -> tuple[Tensor, Tensor]:
+        """NCHW images in 0..1, and their labels."""
+        index = torch.from_numpy(chosen).to(self._device, non_blocking=True)
+        if isinstance(self._pixels, Tensor):
+            pixels = self._pixels[index]
+        else:
+            pixels = torch.from_numpy(self._pixels[chosen]).to(self._device, non_blocking=True)
+        return pixels.permute(0, 3, 1, 2).contiguous() / 255, self._labels[index]
+
+
+class BatchLoader:
+    def __init__(
+        self, data: Dataset, train: Train, device: torch.device, clients: Partition | None = None
+    ) -> None:
+        self._recipe, self._styles = train, clients.styles if clients else None
+        if clients and self._styles is not None:
+            self._owners = clients.owners(len(data.y_train))
+        upload = _fits_on_gpu(data.x_train.nbytes + data.x_test.nbytes, device)
+        self._train = _Split(data.x_train, data.y_train, device, upload)
+        self._test = _Split(data.x_test, data.y_test, device, upload)
+        self.shape = (train.image_size, train.image_size) if train.image_size else data.image_shape
+        self._mean = torch.tensor(train.mean or DEFAULT_MEAN, device=device).view(3, 1, 1)
+        self._std = torch.tensor(train.std or DEFAULT_STD, device=device).view(3, 1, 1)
+        self.num_classes = data.num_classes
+        pixels = EVALUATION_PIXELS.get(device.type, 0)
+        size = max(min(train.images_at_once, 256), pixels // (self.shape[0] * self.shape[1]))
+        self._test_batches = in_batches(np.arange(len(data.y_test)), size)
+        self.test_batch_count = len(self._test_batches)
+
+    def training_batch(self, chosen: Indices, rng: Generator) -> Examples:
+        recipe, augment = self._recipe, self._recipe.augment
+        images, labels = self._train.take(chosen)
+        if self._styles is not None:  # an image keeps its owner's style, wherever it is sent
+            images = _styled(images, self._styles[self._owners[chosen]])
+        if augment.resized_crop:
+            images = geometry.random_resized_crop(images, rng, augment.resized_crop, self.shape)
+        images = geometry.resize(images, self.shape)
+        if augment.shift:
+            images = geometry.shift(images, rng, augment.shift)
+        if augment.rotate:
+            images = geometry.rotate(images, augment.rotate * rng.uniform(-1, 1, len(chosen)))
+        if augment.flip:
+            images = geometry.flip(images, rng)
+        if augment.rand_augment:
+            from fedbench.data.augment.rand_augment import (
+                rand_augment,  # torchvision is slow to load
+            )
+
+            images = rand_augment(images, rng, augment.rand_augment)
+        images, targets = self._normalised(images), labels
+        if augment.erase:
+            images = mixing.erase(images, rng, augment.erase)
+        if recipe.mixup or recipe.cutmix:
+            images, targets = mixing.mix(
+                images, labels, self.num_classes, rng, recipe.mixup, recipe.cutmix
+            )
+        return Examples(images, labels, targets)
+
+    def test_batch(self, index: int, client: int | None = None) -> tuple[Tensor, Tensor]:
+        """Under feature skew, as `client` sees it."""
+        images, labels = self._test.take(self._test_batches[index])
+        if self._styles is not None and client is not None:
+            images = _styled(images, self._styles[client : client + 1])
+        return self._normalised(geometry.resize(images, self.shape)), labels
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        """Grey images gain their three channels here. Contiguous, for models that use `view`."""
+        return ((images - self._mean) / self._std).contiguous()
+
+
+def _styled(images: Tensor, styles: NDArray[np.float32]) -> Tensor:
+    exponent, contrast, black = send(styles, images)[..., None, None].unbind(1)
+    return images.pow(exponent) * contrast + black
+
+
+def in_batches(examples: Indices, size: int) -> list[Indices]:
+    """The last may be short."""
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
+def _fits_on_gpu(size: int, device: torch.device) -> bool:
+    """Half of a card's free memory is left to the model."""
+    if device.type != "cuda":
+        return False
+    gc.collect()  # or this worker's last run would count as memory in use
+    torch.cuda.empty_cache()
+    return size < torch.cuda.mem_get_info(device)[0] / 2

@@ -1,0 +1,120 @@
+"""The fast paths by name, and the executor that a run gets from those that it can take."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from torch import nn
+
+from fedbench.engine import hardware
+from fedbench.engine.client import Executor
+from fedbench.engine.fast.forks import Forks, can_fork, extra_forks
+from fedbench.engine.fast.forward_paths import channels_last, compiled, small_maps
+from fedbench.engine.fast.graphs import graphed
+from fedbench.engine.fast.parity import ParityCheck, Unsupported
+from fedbench.engine.fast.streams import Streams
+from fedbench.engine.federation import Federation
+from fedbench.engine.setup import RunSetup
+from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.text import first_line
+
+MAX_STREAMS = 8
+FEW_IMAGES, FEW_PIXELS = 8, 8 * 64 * 64  # These are enough to check a convolution.
+
+# Each wraps the worker that the one before it gave.
+_WORKER_PATHS = {
+    "small-maps": small_maps,
+    "channels-last": channels_last,
+    "compile": compiled,
+    "graph": graphed,
+}
+NAMES = (*_WORKER_PATHS, "streams")
+FOR_CONVOLUTIONS = ("small-maps", "channels-last")
+# A path is a default only on a device where it has been measured.
+DEFAULTS = {"cpu": FOR_CONVOLUTIONS, "cuda": ()}
+
+
+def choose_paths(asked: str | Iterable[str], device: str) -> tuple[str, ...]:
+    groups = {"auto": DEFAULTS[device], "none": (), "all": NAMES}
+    chosen: set[str] = set()
+    for given in asked.replace(",", " ").split() if isinstance(asked, str) else asked:
+        name = str(given).casefold().replace("_", "-")
+        if name not in (*groups, *NAMES):
+            raise InputError(unknown("fast path", given, (*groups, *NAMES)), "fast")
+        chosen.update(groups.get(name, [name]))
+    return tuple(name for name in NAMES if name in chosen)
+
+
+class FastPaths(ExitStack):
+    """It takes each path whose step equals the eager step. Leaving the context undoes them all."""
+
+    def __init__(self, setup: RunSetup, federation: Federation) -> None:
+        super().__init__()
+        self._setup, self._cohort_size = setup, federation.cohort_size
+        self.worker = federation.worker
+        self.taken: list[str] = []
+        self.declined: dict[str, str] = {}  # The value says why.
+        self._streams: Streams | None = None
+        self._forks: Forks | None = None
+        self._open_forks = self.enter_context(ExitStack())
+
+        names: Sequence[str] = setup.fast_paths
+        if not any(isinstance(layer, nn.Conv2d) for layer in self.worker.model.module.modules()):
+            names = [name for name in names if name not in FOR_CONVOLUTIONS]
+        if names:
+            parity = self._parity_check(federation, names)
+            for name in names:
+                self._try_path(name, parity)
+
+    def executor(self, cores: int) -> Executor:
+        """The executor for a round that may use this many cores. That changes no bit of it."""
+        if self._streams:
+            return self._streams
+        is_forkable = can_fork(self._setup.device.type, self._setup.train.threads)
+        width = min(self._cohort_size, cores) if is_forkable else 1
+        if self._forks and self._forks.width != width:
+            self._open_forks.close()
+            self._forks = None
+        if width > 1 and not self._forks:
+            # Only a run that has the whole machine may keep more processes busy than it has cores.
+            extra = extra_forks(self._cohort_size, width) if cores >= hardware.cores() else 0
+            self._forks = self._open_forks.enter_context(closing(Forks(self.worker, width, extra)))
+        return self._forks or self.worker
+
+    def _parity_check(self, federation: Federation, names: Sequence[str]) -> ParityCheck:
+        given, size = federation.largest_client_input(), self._setup.train.images_at_once
+        # The paths for convolutions depend on neither the batch size nor the algorithm.
+        if is_simple := set(names) <= set(FOR_CONVOLUTIONS):
+            pixels = math.prod(self.worker.trainer.loader.shape)
+            size = min(size, FEW_IMAGES, max(2, FEW_PIXELS // pixels))
+        sample = replace(given, examples=given.examples[:size])
+        return ParityCheck(self.worker, sample, with_algorithm=not is_simple)
+
+    def _try_path(self, name: str, parity: ParityCheck) -> None:
+        try:
+            with ExitStack() as attempt:
+                if name in _WORKER_PATHS:
+                    faster = attempt.enter_context(_WORKER_PATHS[name](self.worker, parity.given))
+                    parity.check(faster)
+                    self.worker = faster
+                else:
+                    self._streams = self._build_streams(attempt, parity)
+                self.push(attempt.pop_all())
+        except Unsupported as reason:
+            self.declined[name] = str(reason)
+        except Exception as error:  # The eager step has just worked, so the path is at fault.
+            self.declined[name] = f"it raised {type(error).__name__}: {first_line(error)[:200]}"
+        else:
+            self.taken.append(name)
+
+    def _build_streams(self, stack: ExitStack, parity: ParityCheck) -> Streams:
+        if "graph" in self.taken and parity.draws_at_random(self.worker):
+            raise Unsupported("graphs with random layers share one generator, so they take turns")
+        workers = [self.worker]
+        while len(workers) < min(self._cohort_size, MAX_STREAMS):
+            worker = self._setup.build_worker(self.worker.trainer.loader)
+            for name in self.taken:
+                worker = stack.enter_context(_WORKER_PATHS[name](worker, parity.given))
+            workers.append(worker)
+        return Streams(workers)

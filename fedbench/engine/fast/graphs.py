@@ -1,0 +1,115 @@
+"""A whole training step as one CUDA graph, which costs the host one launch instead of hundreds.
+
+A graph repeats kernels and runs no Python, so a step that depends on Python's state is refused.
+"""
+
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbench.engine.batches import Examples
+from fedbench.engine.client import ClientWorker
+from fedbench.engine.fast.parity import Unsupported
+from fedbench.engine.messages import ClientInput
+from fedbench.hooks import Visit
+from fedbench.utils.hashing import stream
+from fedbench.utils.tensors import Tensors
+
+WARM_UP_STEPS = 3
+_SCALARS = (bool, int, float, str)
+
+
+@contextmanager
+def graphed(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]:
+    """The graph serves batches of the sample's size. A shorter batch is stepped eagerly."""
+    trainer, train = worker.trainer, worker.trainer.train
+    if train.precision == "fp16":
+        raise Unsupported("fp16 changes its loss scale as it goes; use bf16")
+    if train.images_at_once < train.batch_size:
+        raise Unsupported("a step has several micro-batches")
+    static_buffers: Tensors = {}
+    replays = {len(sample.examples): _record(ClientWorker(trainer, static_buffers), sample)}
+    yield ClientWorker(replace(trainer, replays=replays), static_buffers)
+
+
+def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[Examples, float], Tensor]:
+    trainer = worker.trainer
+    visit, optimizer = worker.begin_visit(sample)
+    visit = _RecordedVisit(**vars(visit))
+    # These images differ from the sample's, so the parity check shows that inputs reach the graph.
+    first = trainer.loader.training_batch(np.roll(sample.examples, 1), stream(0, "graph"))
+    inputs, lr = Examples(*map(torch.clone, first)), visit.weights.new_zeros(())
+    inputs.images.mul_(0.5)
+    worker.model.module.train()
+
+    def step() -> Tensor:
+        before = _host_state(worker)
+        loss = trainer.compute_gradient(visit, inputs, None)
+        trainer.update(visit, lr, optimizer, None)
+        for what, state in _host_state(worker).items():
+            if state != before[what]:
+                raise Unsupported(f"a step changes {what}")
+        return loss
+
+    launch, loss = capture(step, worker.model.device)
+
+    def replay(examples: Examples, learning_rate: float) -> Tensor:
+        for static, values in zip(inputs, examples, strict=True):
+            static.copy_(values)
+        lr.fill_(learning_rate)
+        launch()
+        return loss
+
+    return replay
+
+
+def capture(step: Callable[[], Tensor], device: torch.device) -> tuple[Callable[[], None], Tensor]:
+    """What repeats the step, and where its result then is."""
+    if device.type != "cuda":
+        raise Unsupported("it needs a GPU")
+    # A stream of its own gives the graph its own cuBLAS workspace, so graphs can run at once.
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    mode = torch.cuda.get_sync_debug_mode()
+    try:
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP_STEPS):
+                step()
+                torch.cuda.set_sync_debug_mode("error")  # in a capture it would spoil the process
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
+        torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph, stream=side):
+        result = step()
+    return graph.replay, result
+
+
+class _RecordedVisit(Visit):
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("round", "examples", "steps", "lr", "rates"):
+            raise Unsupported(f"the algorithm reads visit.{name} in a step")
+        return super().__getattribute__(name)
+
+
+def _host_state(worker: ClientWorker) -> dict[str, object]:
+    module = worker.model.module
+    generators = [random.getstate(), np.random.get_state()]
+    if worker.model.device.type != "cpu":
+        generators.append(torch.get_rng_state().tolist())
+    return {
+        "a random generator of the host's": pickle.dumps(generators),
+        "which tensors are the model's buffers": [each.data_ptr() for each in module.buffers()],
+        "an attribute of the model": [
+            value
+            for layer in module.modules()
+            for value in vars(layer).values()
+            if isinstance(value, _SCALARS)
+        ],
+    }

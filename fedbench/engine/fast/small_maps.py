@@ -1,0 +1,120 @@
+"""Convolutions on small maps, as matrix products with the same result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# The matrix takes a product for each pixel, where the convolution takes one for each tap.
+MAX_PIXELS_A_TAP, MAX_PIXELS = 1.5, 256
+# Up to this, setting up a convolution costs about as much as its arithmetic.
+MAX_PIXELS_POINTWISE = 64
+
+
+@contextmanager
+def as_matrix_products(model: nn.Module) -> Iterator[None]:
+    """The choice is by shape and never by timing, so that a run is repeatable."""
+    convs = [
+        layer for layer in model.modules() if isinstance(layer, nn.Conv2d) and _is_plain(layer)
+    ]
+    for conv in convs:
+        vars(conv)["_conv_forward"] = partial(_convolve, conv, {})
+    try:
+        yield
+    finally:
+        for conv in convs:
+            del vars(conv)["_conv_forward"]
+
+
+def _is_plain(conv: nn.Conv2d) -> bool:
+    return (
+        getattr(conv._conv_forward, "__func__", None) is nn.Conv2d._conv_forward
+        and conv.padding_mode == "zeros"
+        and conv.dilation == (1, 1)
+        and not isinstance(conv.padding, str)
+        and all(int(pad) < size for pad, size in zip(conv.padding, conv.kernel_size, strict=True))
+    )
+
+
+def _convolve(
+    conv: nn.Conv2d,
+    taps_by_map: dict[tuple[int, int], Tensor],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+) -> Tensor:
+    if x.ndim == 4:
+        _, channels, height, width = x.shape
+        if conv.groups == 1 and all(_places(conv, x, axis) == 1 for axis in (0, 1)):
+            return _one_pixel(conv, x, weight, bias)
+        is_pointwise = conv.groups == 1 and conv.kernel_size == (1, 1)
+        if is_pointwise and x.stride(1) == 1 and height * width <= MAX_PIXELS_POINTWISE:
+            pixels = x[:, :, :: conv.stride[0], :: conv.stride[1]].permute(0, 2, 3, 1)
+            return F.linear(pixels.contiguous(), weight.flatten(1), bias).permute(0, 3, 1, 2)
+        is_tiling = conv.groups == 1 and conv.kernel_size == conv.stride and conv.padding == (0, 0)
+        if (
+            is_tiling
+            and x.stride(1) == 1
+            and _places(conv, x, 0) * _places(conv, x, 1) <= MAX_PIXELS_POINTWISE
+        ):
+            return _patches(x, weight, bias)
+        most = min(MAX_PIXELS_A_TAP * weight.shape[2] * weight.shape[3], MAX_PIXELS)
+        if conv.groups == channels == len(weight) and height * width <= most:
+            if (height, width) not in taps_by_map:
+                taps_by_map[height, width] = _taps(conv, x)
+            return _depthwise(taps_by_map[height, width], x, weight, bias)
+    return F.conv2d(x, weight, bias, conv.stride, conv.padding, groups=conv.groups)
+
+
+def _places(conv: nn.Conv2d, x: Tensor, axis: int) -> int:
+    """The size of the output along this axis."""
+    room: int = x.shape[2 + axis] + 2 * int(conv.padding[axis]) - conv.kernel_size[axis]
+    return room // conv.stride[axis] + 1
+
+
+def _one_pixel(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear layer over the taps that touch the map."""
+    top, left = map(int, conv.padding)
+    weight = weight[:, :, top : top + x.shape[2], left : left + x.shape[3]]
+    x = x[:, :, : weight.shape[2], : weight.shape[3]]
+    return F.linear(x.flatten(1), weight.flatten(1).contiguous(), bias)[:, :, None, None]
+
+
+def _patches(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear layer over patches that do not overlap."""
+    (batch, channels, height, width), (tall, wide) = x.shape, weight.shape[2:]
+    rows, columns = height // tall, width // wide
+    pixels = x[:, :, : rows * tall, : columns * wide].permute(0, 2, 3, 1)
+    patches = pixels.reshape(batch, rows, tall, columns, wide * channels).transpose(2, 3).flatten(3)
+    return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+
+
+def _taps(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    """For each input pixel and output place, the tap that joins them, or one past the last."""
+
+    def along(axis: int) -> Tensor:
+        starts = torch.arange(_places(conv, x, axis), device=x.device) * conv.stride[axis]
+        pixels = torch.arange(x.shape[2 + axis], device=x.device) + int(conv.padding[axis])
+        return pixels[:, None] - starts
+
+    height, width = conv.kernel_size
+    row, column = along(0)[:, None, :, None], along(1)[None, :, None, :]
+    is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    return torch.where(is_inside, row * width + column, height * width).flatten(0, 1)
+
+
+def _depthwise(taps: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """One matrix a channel, from its pixels to its outputs."""
+    batch, channels, _, _ = x.shape
+    pixels, height, width = taps.shape
+    matrices = F.pad(weight.flatten(1), (0, 1)).gather(1, taps.view(1, -1).expand(channels, -1))
+    matrices = matrices.view(channels, pixels, height * width)
+    maps = x.transpose(0, 1).contiguous().view(channels, batch, pixels)
+    out = maps @ matrices if bias is None else torch.baddbmm(bias[:, None, None], maps, matrices)
+    # Flattened, so that its gradient is made contiguous: bmm would copy each matrix in turn.
+    out = out.flatten().view(channels, batch, height, width).transpose(0, 1)
+    layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+    return out.contiguous(memory_format=layout)

@@ -1,0 +1,43 @@
+"""Several clients at once on one card: copies of the model, each fed through its own stream.
+
+A visit never waits for the device, so the host can queue the next while earlier ones run.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import cycle
+from typing import Any
+
+import torch
+
+from fedbench.engine.client import ClientWorker, Input, Result
+
+
+class Streams:
+    """An `Executor` with a worker and a stream for each client that trains at once."""
+
+    def __init__(self, workers: Sequence[ClientWorker]) -> None:
+        self.width = len(workers)
+        self._backend = torch.get_device_module(workers[0].model.device)
+        self._workers = [(worker, self._backend.Stream()) for worker in workers]
+
+    def map(
+        self, method: Callable[[ClientWorker, Input], Result], inputs: Iterable[Input], count: int
+    ) -> Iterator[Result]:
+        main = self._backend.current_stream()
+        # An input is held until its stream is done with it, or its memory could be given away.
+        running: deque[tuple[Any, Input, Result]] = deque()
+
+        def finish_oldest() -> Result:
+            stream, _, result = running.popleft()
+            main.wait_stream(stream)
+            return result
+
+        for given, (worker, stream) in zip(inputs, cycle(self._workers)):
+            if len(running) == self.width:
+                yield finish_oldest()
+            stream.wait_stream(main)
+            with self._backend.stream(stream):
+                running.append((stream, given, method(worker, given)))
+        while running:
+            yield finish_oldest()

@@ -1,0 +1,167 @@
+"""One model that stays on the device, and whose whole state is three flat vectors."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+# "parameters": what gradients train. "buffers": other floating tensors, such as BatchNorm's
+# statistics and frozen parameters. "counters": integer tensors.
+Weights = dict[str, Tensor]
+
+_DTYPES = {"parameters": torch.float32, "buffers": torch.float32, "counters": torch.int64}
+
+
+class FlatModel:
+    """Parameters are views of one vector, so that changing client is one copy."""
+
+    def __init__(self, module: nn.Module, device: torch.device, local: Iterable[str] = ()) -> None:
+        self.module, self.device = module.to(device), device
+        state = self._state()
+        local_names = set(local)
+        for name in local_names - state.keys():
+            raise ValueError(f"local_tensors gave {name!r}, which is not in the model's state dict")
+        local_ids = {id(state[name]) for name in local_names}
+        self._names: dict[str, list[str]] = {kind: [] for kind in _DTYPES}
+        # By identity, so that tied tensors are held once.
+        for name, tensor in {id(tensor): (name, tensor) for name, tensor in state.items()}.values():
+            self._names[_kind(tensor)].append(name)
+        by_kind = {kind: [state[name] for name in names] for kind, names in self._names.items()}
+
+        self.parameters = by_kind["parameters"]
+        self.weights = self._flatten(self.parameters, torch.float32)
+        self.gradient = torch.zeros_like(self.weights)
+        self._views = list(
+            zip(
+                self.parameters,
+                self.split(self.weights.detach()),
+                self.split(self.gradient),
+                strict=True,
+            )
+        )
+        for parameter, weight, gradient in self._views:
+            parameter.data, parameter.grad = weight, gradient
+
+        self._local_positions = {
+            kind: _positions(tensors, local_ids).to(device) for kind, tensors in by_kind.items()
+        }
+        self._local_names = [name for name, tensor in state.items() if id(tensor) in local_ids]
+        self.has_local = bool(local_ids)
+        self.shared_bytes = sum(
+            tensor.nbytes
+            for tensors in by_kind.values()
+            for tensor in tensors
+            if id(tensor) not in local_ids and not _is_frozen(tensor)
+        )
+
+    def split(self, vector: Tensor) -> tuple[Tensor, ...]:
+        return _views(vector, self.parameters)
+
+    def parameters_except(self, names: Iterable[str]) -> list[Tensor]:
+        state = self._state()
+        excluded = {id(state[name]) for name in names}
+        return [parameter for parameter in self.parameters if id(parameter) not in excluded]
+
+    @contextmanager
+    def differentiable(self) -> Iterator[None]:
+        """Inside, a loss may be written over the flat weights as well as over the parameters."""
+        self.weights.requires_grad_()
+        try:
+            yield
+        finally:
+            self.weights.requires_grad_(False)
+
+    def set_gradient(self, loss: Tensor) -> None:
+        inputs = [self.weights, *self.parameters]
+        direct, *found = torch.autograd.grad(loss, inputs, allow_unused=True)
+        parts = []
+        for (parameter, _, view), gradient in zip(self._views, found, strict=True):
+            parts.append((torch.zeros_like(view) if gradient is None else gradient).reshape(-1))
+            if parameter.grad is not view:
+                parameter.grad = view
+        torch.cat(parts, out=self.gradient)
+        if direct is not None:
+            self.gradient.add_(direct)
+
+    def reattach(self) -> None:
+        """Take in what a layer or hook assigned to `.data` or `.grad`, and make views again."""
+        for parameter, weight, gradient in self._views:
+            if parameter.data_ptr() != weight.data_ptr():
+                parameter.data = weight.copy_(parameter.data)
+            if (assigned := parameter.grad) is not gradient:
+                parameter.grad = gradient if assigned is None else gradient.copy_(assigned)
+
+    def read(self) -> Weights:
+        """The present state. Its parameters are the live vector, not a copy."""
+        # Buffers are found anew each time, because a layer may replace its own.
+        state = self._state()
+        return {"parameters": self.weights} | {
+            kind: self._flatten([state[name] for name in self._names[kind]], _DTYPES[kind])
+            for kind in ("buffers", "counters")
+        }
+
+    @torch.no_grad()
+    def load(self, weights: Weights) -> None:
+        self.reattach()
+        self.weights.copy_(weights["parameters"])
+        state = self._state()
+        for kind in ("buffers", "counters"):
+            tensors = [state[name] for name in self._names[kind]]
+            for tensor, values in zip(tensors, _views(weights[kind], tensors), strict=True):
+                tensor.copy_(values)
+
+    def local_part(self, weights: Weights) -> Weights:
+        return {kind: weights[kind][where] for kind, where in self._local_positions.items()}
+
+    def with_local_part(self, weights: Weights, local: Mapping[str, Tensor]) -> Weights:
+        if not (self.has_local and local):
+            return weights
+        return {
+            kind: weights[kind].index_copy(0, where, local[kind])
+            for kind, where in self._local_positions.items()
+        }
+
+    def without_local_part(self, update: Tensor) -> Tensor:
+        return update.index_fill_(0, self._local_positions["parameters"], 0)
+
+    def state_dict(self, *, only_local: bool = False) -> dict[str, Tensor]:
+        """A copy on the CPU, in which no two tensors share memory."""
+        state = self._state()
+        return {
+            name: state[name].detach().to("cpu", copy=True).contiguous()
+            for name in (self._local_names if only_local else state)
+        }
+
+    def _state(self) -> dict[str, Tensor]:
+        state = self.module.state_dict(keep_vars=True)
+        return {name: tensor for name, tensor in state.items() if torch.is_tensor(tensor)}
+
+    def _flatten(self, tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
+        parts = [tensor.detach().reshape(-1).to(dtype) for tensor in tensors]
+        return torch.cat(parts) if parts else torch.empty(0, dtype=dtype, device=self.device)
+
+
+def _is_frozen(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+
+
+def _kind(tensor: Tensor) -> str:
+    if tensor.requires_grad:
+        return "parameters"
+    return "buffers" if tensor.is_floating_point() else "counters"
+
+
+def _views(vector: Tensor, like: list[Tensor]) -> tuple[Tensor, ...]:
+    parts = vector.split([tensor.numel() for tensor in like])
+    return tuple(part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True))
+
+
+def _positions(tensors: list[Tensor], ids: set[int]) -> Tensor:
+    """Where the tensors with these identities lie in the vector of all `tensors`."""
+    ranges, start = [torch.arange(0)], 0
+    for tensor in tensors:
+        if id(tensor) in ids:
+            ranges.append(torch.arange(start, start + tensor.numel()))
+        start += tensor.numel()
+    return torch.cat(ranges)

@@ -1,0 +1,102 @@
+"""The device, the number of workers, and the record of what a run was computed with."""
+
+import importlib.metadata
+import json
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from fedbench.engine.randomness import restoring_generators
+from fedbench.registry.plugins import BUILTIN
+from fedbench.utils.errors import InputError, unknown
+from fedbench.version import __version__
+
+DEVICES = ("auto", "cpu", "cuda")
+MAX_DEFAULT_WORKERS = 8  # each holds torch and a model, a gigabyte or more
+
+
+def gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def choose_device(asked: str, gpus: int, lack: str) -> str:
+    if asked not in DEVICES:
+        raise InputError(unknown("device", asked, DEVICES), "device")
+    if asked == "cuda" and not gpus:
+        raise InputError(
+            f"cuda was asked for, but {lack}; check the driver, or choose cpu", "device"
+        )
+    return "cuda" if gpus else "cpu"
+
+
+def default_workers(threads: int) -> int:
+    return max(1, min(cores() // threads, MAX_DEFAULT_WORKERS))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def repeatable(device: torch.device, threads: int) -> Iterator[None]:
+    """Fix what changes a result's low bits, and give the caller its own settings back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with (
+            restoring_generators(device),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5", encoding="ascii")
+
+
+def peak_memory(device: torch.device) -> int | None:
+    """In bytes: a GPU's tensors, or all that this process has resident. The latter needs Linux."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if not os.access("/proc/self/clear_refs", os.W_OK):
+        return None
+    return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
+
+
+@cache
+def environment(device: torch.device) -> dict[str, str]:
+    # A CPU's vector instructions choose its kernels, and so a result's low bits.
+    cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return {
+        "fedbench": __version__,
+        "commit": _commit(),
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in ("torch", "timm", "numpy")},
+        "system": platform.system(),
+        "device": device.type,
+        "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+    }
+
+
+def _commit() -> str:
+    """Of the checkout, or of the git URL that pip installed. A wheel does not know its own."""
+    with suppress(OSError, subprocess.CalledProcessError, ImportError, KeyError):
+        if (BUILTIN / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            done = subprocess.run(command, cwd=BUILTIN, capture_output=True, text=True, check=True)
+            return done.stdout.strip()
+        origin = importlib.metadata.distribution("fedbench").read_text("direct_url.json")
+        return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
+    return "unknown"

@@ -1,0 +1,83 @@
+"""What the server and a client give each other, and what a round leaves behind."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from torch import Tensor
+
+from fedbench.data.dataset import Indices
+from fedbench.engine.flat_model import Weights
+from fedbench.engine.precision import LossScale
+from fedbench.utils.tensors import Tensors, join, part
+
+
+@dataclass(frozen=True)
+class ClientState:
+    """What a client keeps between its visits. It is empty before the first."""
+
+    local: Weights = field(default_factory=dict)  # The algorithm's `local_tensors` choose these.
+    extras: Tensors = field(default_factory=dict)
+    optimizer: Tensors = field(default_factory=dict)
+
+    def flatten(self) -> Tensors:
+        """The tensors under the names that a checkpoint gives them."""
+        return join(local=self.local, extras=self.extras, optimizer=self.optimizer)
+
+    @classmethod
+    def unflatten(cls, tensors: Tensors) -> Self:
+        return cls(part(tensors, "local"), part(tensors, "extras"), part(tensors, "optimizer"))
+
+
+@dataclass(frozen=True)
+class ClientInput:
+    """All that decides one client's training in one round."""
+
+    round_index: int  # Rounds count from 1.
+    client: int
+    examples: Indices
+    weights: Weights  # These are the global weights, with the client's local tensors in place.
+    broadcast: Tensors
+    state: ClientState
+    loss_scale: LossScale | None
+
+
+@dataclass(frozen=True)
+class ClientResult:
+    """What a client sends to the server after training, and the state that it keeps."""
+
+    client: int
+    examples: int
+    loss: Tensor  # This is the mean over its training.
+    update: Tensor  # This is its trained parameters minus those that it received.
+    buffers: Tensor
+    counters: Tensor
+    uploads: Tensors
+    loss_scale: LossScale | None
+    state: ClientState
+
+
+@dataclass(frozen=True)
+class RoundRecord:
+    """What happened in one round."""
+
+    round_index: int
+    train_loss: float  # This is the mean over the cohort, weighted by examples.
+    images_trained: int
+    bytes_up: int  # Both counts include the earlier rounds.
+    bytes_down: int
+
+
+@dataclass(frozen=True)
+class PredictionInput:
+    """A model, and some of the test batches to score it on."""
+
+    round_index: int
+    weights: Weights
+    style: int | None  # Under feature skew, the images look as this client's do.
+    batches: range
+
+
+@dataclass(frozen=True)
+class PredictionResult:
+    predicted: Tensor  # It has a class for each image.
+    losses: Tensor  # It has a summed loss for each batch.

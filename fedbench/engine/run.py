@@ -1,0 +1,122 @@
+"""The round loop: from a run's last checkpoint to its final weights."""
+
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from fedbench.data.dataset import Dataset
+from fedbench.engine import hardware
+from fedbench.engine.client import Executor
+from fedbench.engine.fast.fast_paths import FastPaths
+from fedbench.engine.federation import Diverged
+from fedbench.engine.setup import RunSetup
+from fedbench.models.hidden_state import hidden_state
+from fedbench.registry.sources import is_as_shipped
+from fedbench.store.checkpoint import Checkpoint
+from fedbench.store.folders import RunFolder
+from fedbench.utils.hashing import stream
+
+# It is told the rounds done and the latest accuracy, at the start and after each round.
+# It answers with the cores that the run may use, or with 0 to stop the run for good.
+OnRound = Callable[[int, float | None], int]
+
+
+class Run:
+    """Making one resumes from the folder's checkpoint. The caller holds the folder's lock."""
+
+    def __init__(self, setup: RunSetup, data: Dataset, folder: RunFolder) -> None:
+        self._setup = setup
+        self._checkpoint = Checkpoint(folder, len(setup.partition))
+        self._state = state = self._checkpoint.resume(folder.state_or_new())
+        if (environment := hardware.environment(setup.device)) not in state.environments:
+            state.environments.append(environment)
+        folder.commit(state, flush=False)
+        folder.error_file.unlink(missing_ok=True)
+        hardware.reset_peak_memory(setup.device)
+        self._federation = setup.build_federation(data, self._checkpoint)
+        state.clients = len(self._federation.clients)
+        self._warn_of_hidden_state()
+
+    def train(self, on_round: OnRound, *, keep_model: bool) -> None:
+        state = self._state
+        try:
+            self._train_rounds(on_round)
+        except Diverged as cause:
+            state.status = "diverged"
+            state.error = f"{cause} in round {self._federation.round_index}"
+        else:
+            if state.rounds_done == self._setup.train.rounds:
+                state.status = "done"
+                if keep_model:
+                    self._keep_model()
+        self._checkpoint.finish(state)
+
+    def _train_rounds(self, on_round: OnRound) -> None:
+        federation, checkpoint, state = self._federation, self._checkpoint, self._state
+        cores = on_round(state.rounds_done, state.latest_accuracy)
+        # Paths are chosen at the initial weights, so that a resumed run chooses as the first did.
+        with FastPaths(self._setup, federation) as paths:
+            state.fast_paths = list(dict.fromkeys(state.fast_paths + paths.taken))
+            state.declined_paths = paths.declined
+            if state.rounds_done:
+                federation.restore(state.rounds_done, checkpoint.server_state())
+            while cores and state.rounds_done < self._setup.train.rounds:
+                self._train_and_score_round(paths.executor(cores))
+                if checkpoint.is_due:
+                    checkpoint.commit(federation.server_state(), state)
+                cores = on_round(state.rounds_done, state.latest_accuracy)
+
+    def _train_and_score_round(self, executor: Executor) -> None:
+        checkpoint, state, train = self._checkpoint, self._state, self._setup.train
+        started, checkpoint.spill_seconds = time.perf_counter(), 0.0
+        record = self._federation.run_round(executor)
+        started += checkpoint.spill_seconds  # Writing clients' states to disk is not training.
+        state.checkpoint_seconds += checkpoint.spill_seconds
+        state.training_seconds += time.perf_counter() - started
+        state.images_trained += record.images_trained
+
+        if record.round_index % train.eval_every == 0 or record.round_index == train.rounds:
+            scores = self._federation.evaluate(executor)
+            state.class_accuracy = scores.class_accuracy
+            state.add_to_curve(
+                {
+                    "round": record.round_index,
+                    **scores.metrics,
+                    "train_loss": record.train_loss,
+                    "bytes_up": record.bytes_up,
+                    "bytes_down": record.bytes_down,
+                }
+            )
+
+        state.rounds_done = record.round_index
+        state.bytes_up, state.bytes_down = record.bytes_up, record.bytes_down
+        state.seconds += time.perf_counter() - started
+        peak = hardware.peak_memory(self._setup.device)
+        state.peak_memory = max(state.peak_memory or 0, peak or 0) or None
+
+    def _keep_model(self) -> None:
+        federation, state = self._federation, self._state
+        self._checkpoint.save_final_weights(
+            federation.global_state_dict(), federation.local_state_dicts()
+        )
+        try:
+            state.mean_activation, state.macs = federation.mean_activation(), federation.macs()
+        except Exception as error:  # A plug-in that resists measuring has still been trained.
+            name = self._setup.model_spec.entry.name
+            warnings.warn(f"{name} was not measured: {error}", stacklevel=1)
+
+    def _warn_of_hidden_state(self) -> None:
+        model_spec, loader = self._setup.model_spec, self._federation.worker.trainer.loader
+        if is_as_shipped(model_spec.entry.file):
+            return
+        two = np.resize(self._federation.clients[0], 2)
+        images = loader.training_batch(two, stream(0, "probe")).images
+        if names := hidden_state(model_spec.build(), images.cpu()):
+            warnings.warn(
+                f"{model_spec.entry.name} changes {', '.join(names[:3])} as it trains, outside "
+                "its state dict. If that affects its output, clients share it and results depend "
+                "on workers and resumes; make it a persistent buffer",
+                stacklevel=1,
+            )

@@ -1,0 +1,58 @@
+"""What decides a run, and how its model, clients and server are built from that."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from fedbench.data.dataset import Dataset
+from fedbench.data.partitions.partition import Partition
+from fedbench.engine.batches import BatchLoader
+from fedbench.engine.client import ClientWorker
+from fedbench.engine.federation import ClientStates, Federation
+from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.randomness import reseed
+from fedbench.engine.trainer import LocalTrainer
+from fedbench.hooks import own_hooks
+from fedbench.models.model_spec import ModelSpec
+from fedbench.registry.entry import Entry
+from fedbench.spec.recipe import Train
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """It holds neither images nor tensors, so it is cheap to send to another process."""
+
+    partition: Partition
+    model_spec: ModelSpec
+    pretrained: Path | None
+    algorithm: Entry
+    algorithm_options: dict[str, Any]
+    train: Train
+    seed: int
+    device: torch.device
+    fast_paths: tuple[str, ...]
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return self.model_spec.entry, *(self.algorithm.parts or [self.algorithm])
+
+    def build_federation(self, data: Dataset, client_states: ClientStates) -> Federation:
+        loader = BatchLoader(data, self.train, self.device, self.partition)
+        return Federation(self.build_worker(loader), data, self.partition, client_states)
+
+    def build_worker(self, loader: BatchLoader) -> ClientWorker:
+        """Each worker has its own copy of the model, with the run's initial weights."""
+        reseed(self.seed, "weights")
+        module = self.model_spec.build()
+        if self.pretrained:  # Planning fitted them to the model, so at most the head is missing.
+            module.load_state_dict(safetensors.torch.load_file(self.pretrained), strict=False)
+        algorithm = self.algorithm.build_algorithm(self.algorithm_options)
+        needs_head = self.train.agc or "compute_gradient" in own_hooks(algorithm)
+        head = self.model_spec.head(module) if needs_head else {}
+        model = FlatModel(module, self.device, algorithm.local_tensors(module))
+        return ClientWorker(
+            LocalTrainer(model, module, algorithm, self.train, loader, self.seed, head)
+        )

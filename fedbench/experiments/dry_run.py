@@ -1,0 +1,51 @@
+"""What `--dry-run` prints."""
+
+from datetime import timedelta
+
+from rich.console import Console
+from rich.filesize import decimal
+
+from fedbench.experiments.estimate import estimate
+from fedbench.experiments.sweep import Sweep
+from fedbench.report.terminal import print_table
+from fedbench.utils.text import count
+
+
+def print_preview(console: Console, planned: Sweep) -> None:
+    rows = []
+    for run, state in zip(planned.runs, planned.states, strict=True):
+        status: str = state.status
+        if status == "running":
+            status = f"at round {state.rounds_done}" if state.rounds_done else "to do"
+        if run.record.run_id in planned.originals:
+            status = f"same as {planned.originals[run.record.run_id]}"
+        labels = [label for _, label in run.record.labels]
+        rows.append([run.record.run_id, *labels, str(run.seed), status])
+    numbers = {need: number for number, need in enumerate(planned.plan.needs, 1)}
+    for waiting in planned.plan.waiting:
+        status = "needs " + ", ".join(f"[{numbers[need]}]" for need in waiting.needs)
+        rows.append(["", *(label for _, label in waiting.labels), str(waiting.seed), status])
+    header = ["run", "dataset", "partition", "architecture", "algorithm", "seed", "status"]
+    print_table(console, planned.summary(), header, rows)
+    for need, number in numbers.items():
+        console.print(f"\n[{number}] {need}", soft_wrap=True)
+    if planned.missing:
+        _print_estimate(console, planned)
+
+
+def _print_estimate(console: Console, planned: Sweep) -> None:
+    with console.status("timing a few steps"):
+        found = estimate(planned)
+    memory = "GPU memory" if planned.device == "cuda" else "memory"
+    lines = [
+        "",
+        f"To train {count(len(planned.missing), 'run')}: about "
+        f"{timedelta(seconds=round(float(f'{found.seconds:.2g}')))}, "
+        f"{decimal(round(found.memory))} of {memory} and {decimal(round(found.disk))} of disk.",
+    ]
+    if found.guessed:
+        lines.append(
+            f"{count(found.guessed, 'run')} counted at the mean of the models that were timed."
+        )
+    for line in (*lines, *found.problems):
+        console.print(line, soft_wrap=True)

@@ -1,0 +1,122 @@
+"""The time, memory and disk that a sweep's missing runs will take, roughly."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+import psutil
+
+from fedbench.engine import hardware, optimizers
+from fedbench.engine.fast.forks import can_fork
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.probe import Costs, probe
+from fedbench.experiments.sweep import Sweep
+from fedbench.hooks import Algorithm, own_hooks
+from fedbench.registry.sources import is_as_shipped
+from fedbench.store.checkpoint import are_held
+from fedbench.utils.hashing import stream
+
+MAX_PROBING_SECONDS = 30
+WORKER_BYTES = 450e6  # Python, torch and timm, beside what processes share
+# The weights, their gradient, the server's copy, the update, and a step's temporaries.
+VECTORS_IN_TRAINING = 6
+STEP_HOOKS = {"compute_gradient", "adjust_gradient"}
+
+
+@dataclass
+class Estimate:
+    seconds: float = 0.0
+    memory: float = 0.0  # on the device
+    disk: float = 0.0
+    guessed: int = 0  # runs whose models there was no time to probe
+    problems: list[str] = field(default_factory=list)
+
+
+def estimate(sweep: Sweep) -> Estimate:
+    result, workers = Estimate(), max(sweep.workers, 1)
+    rounds_done = {
+        run.record.run_id: state.rounds_done
+        for run, state in zip(sweep.runs, sweep.states, strict=True)
+    }
+    runs = [run for run in sweep.missing if run.record.run_id not in sweep.originals]
+    threads = max((run.train.threads for run in runs), default=1)
+    slots = hardware.gpus() if sweep.device == "cuda" else max(1, hardware.cores() // threads)
+    places = min(workers, slots)  # more workers than that only take turns
+    known: dict[object, Costs | None] = {}
+    deadline = time.monotonic() + MAX_PROBING_SECONDS
+    processes, longest, memories = 0, 0.0, []
+    for run in runs:
+        algorithm = run.algorithm.entry.build_algorithm(run.algorithm.options)
+        key = _what_costs(run, algorithm)
+        if key not in known and (time.monotonic() < deadline or not any(known.values())):
+            try:
+                known[key] = probe(run, sweep.device, sweep.fast)
+            except Exception as error:  # a plug-in's, most likely
+                labels, known[key] = run.record.labels, None
+                result.problems.append(
+                    f"{labels.architecture} + {labels.algorithm} failed in a trial step, and is "
+                    f"not counted: {type(error).__name__}: {error}"
+                )
+        result.guessed += key not in known
+        if not (costs := known[key] if key in known else _mean(list(known.values()))):
+            continue
+        sizes = _client_sizes(run, algorithm)
+        cohort = min(run.train.clients_per_round or len(sizes), len(sizes))
+        seconds = _seconds(run, costs, sizes, cohort, rounds_done[run.record.run_id])
+        width = cohort if sweep.workers and can_fork(sweep.device, run.train.threads) else 1
+        result.seconds, processes = result.seconds + seconds, processes + width
+        longest = max(longest, seconds / min(width, places))
+        memories.append(_memory(run, costs, sizes, sweep.device))
+    result.seconds = max(longest, result.seconds / max(min(places, processes), 1))
+    result.memory = min(workers, processes) * max(memories, default=0)
+    if sweep.device == "cpu":
+        result.memory += psutil.Process().memory_info().rss
+    result.disk = sweep.checkpoint_bytes() + _stored_bytes(sweep.missing)
+    return result
+
+
+def _what_costs(run: PlannedRun, algorithm: Algorithm) -> object:
+    # Someone else's algorithm is probed apart, so that its failure is its own.
+    stands_apart = own_hooks(algorithm) & STEP_HOOKS or not is_as_shipped(run.algorithm.entry.file)
+    recipe = run.train.model_dump_json(exclude={"rounds", "lr", "local_epochs", "eval_every"})
+    return id(run.model), recipe, run.algorithm.entry.name if stands_apart else None
+
+
+def _mean(probed: Sequence[Costs | None]) -> Costs:
+    return Costs(*np.mean([astuple(costs) for costs in probed if costs], axis=0))
+
+
+def _client_sizes(run: PlannedRun, algorithm: Algorithm) -> list[int]:
+    owned = [examples.copy() for examples in run.partition]
+    return list(map(len, algorithm.arrange(owned, stream(run.seed, "arrange"))))
+
+
+def _seconds(run: PlannedRun, costs: Costs, sizes: list[int], cohort: int, done: int) -> float:
+    """On one core, or one GPU."""
+    train, rounds = run.train, run.train.rounds - done
+    epoch = np.mean(
+        [n * costs.training_image + math.ceil(n / train.batch_size) * costs.step for n in sizes]
+    )
+    visits = rounds * cohort * (costs.visit + train.local_epochs * float(epoch))
+    models = len(sizes) if run.has_local or run.partition.styles is not None else 1
+    tests = math.ceil(rounds / train.eval_every) + 1  # the last for the mean activation
+    return visits + tests * models * len(run.data.y_test) * costs.test_image
+
+
+def _memory(run: PlannedRun, costs: Costs, sizes: list[int], device: str) -> float:
+    vectors = VECTORS_IN_TRAINING + len(optimizers.state_vectors(run.train))
+    images = min(run.train.images_at_once, max(sizes))
+    training = vectors * 4 * run.model.parameters + images * costs.activation_bytes
+    if device == "cuda":
+        return training + run.data.x_train.nbytes + run.data.x_test.nbytes
+    kept = run.client_bytes * len(sizes)
+    return training + WORKER_BYTES + kept * are_held(len(sizes), run.client_bytes)
+
+
+def _stored_bytes(runs: Sequence[PlannedRun]) -> int:
+    """Final weights, and the staged copy of pixels that are not in the cache."""
+    datasets = {run.data.digest: run.data for run in runs if not run.data.images.file}
+    staged = sum(data.x_train.nbytes + data.x_test.nbytes for data in datasets.values())
+    return staged + sum(4 * run.model.parameters for run in runs)

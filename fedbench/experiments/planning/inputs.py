@@ -1,0 +1,138 @@
+"""What a spec's runs are made of: datasets, partitions and models, each made once."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fedbench.data.audit import findings
+from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.partitions.partition import Partition, mean_ks
+from fedbench.data.subsets import sample
+from fedbench.hooks import Algorithm, Extra, own_hooks
+from fedbench.models.measures import count_parameters
+from fedbench.models.model_spec import ModelSpec
+from fedbench.models.weights import Pretrained
+from fedbench.registry.entry import plain
+from fedbench.spec.choices import Choice
+from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
+from fedbench.utils.hashing import digest, stream
+from fedbench.utils.paths import Paths
+
+
+@dataclass(frozen=True)
+class PlannedPartition:
+    labels: Indices
+    clients: Partition
+
+    @cached_property
+    def digest(self) -> str:
+        return self.clients.digest()
+
+    @cached_property
+    def ks(self) -> float:
+        return mean_ks(self.labels, self.clients)
+
+
+@dataclass(frozen=True)
+class PlannedModel:
+    model_spec: ModelSpec
+    weights: Pretrained | None
+    parameters: int
+    input_shape: tuple[int, int]
+
+
+class Inputs:
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._datasets: dict[str, Dataset] = {}
+        self._notes: dict[str, list[str]] = {}
+        self._splits: dict[str, PlannedPartition] = {}
+        self._models: dict[str, PlannedModel | str] = {}  # or what it waits for
+        self._has_local: dict[str, bool] = {}
+
+    def dataset(self, choice: Choice) -> Dataset:
+        if (key := _identity(choice)) not in self._datasets:
+            with at(*choice.key):
+                self._paths.require(choice.options.values())
+                data = choice.entry.call(choice.options)
+                if not isinstance(data, Dataset):
+                    raise InputError(
+                        f"{choice.entry.name} should return a fedbench.Dataset, "
+                        f"not {type(data).__name__}"
+                    )
+                own = copy.copy(data)  # staging moves its pixels, and a program may hold this one
+                self._datasets[key] = sample(own, **choice.entry.common_options(choice.options))
+        return self._datasets[key]
+
+    def notes(self, choice: Choice) -> list[str]:
+        """Image files are decoded here."""
+        if (key := _identity(choice)) not in self._notes:
+            data = self.dataset(choice)
+            with at(*choice.key):
+                self._notes[key] = list(findings(data))
+            for note in self._notes[key]:
+                warnings.warn(f"{choice.label}: {note}", stacklevel=1)
+        return self._notes[key]
+
+    def split(self, dataset: Choice, partition: Choice, seed: int) -> PlannedPartition:
+        if (key := _identity(partition, _identity(dataset), seed)) not in self._splits:
+            data, rng = self.dataset(dataset), stream(seed, "partition")
+            with at(*partition.key):
+                self._paths.require(partition.options.values())
+                clients = partition.entry.call(partition.options, data=data, rng=rng)
+            self._splits[key] = PlannedPartition(data.y_train, clients)
+        return self._splits[key]
+
+    def model(
+        self, choice: Choice, num_classes: int, image_size: int | None, shape: tuple[int, int]
+    ) -> PlannedModel:
+        key = _identity(choice, choice.pretrained, num_classes, image_size, shape)
+        if key not in self._models:
+            model_spec = ModelSpec(choice.entry, choice.options, num_classes, image_size, shape)
+            try:
+                with at(*choice.key):
+                    self._models[key] = self._plan_model(model_spec, choice.pretrained, shape)
+            except MissingInput as missing:
+                self._models[key] = missing.problem
+        if isinstance(found := self._models[key], str):
+            raise MissingInput(found)
+        return found
+
+    def algorithm(self, choice: Choice) -> Algorithm:
+        with at(*choice.key):
+            self._paths.require(choice.options.values())
+            algorithm = choice.entry.build_algorithm(choice.options)
+            with plugin_errors(choice.entry.file, f"declaring the extras of {choice.entry.name!r}"):
+                if not all(isinstance(extra, Extra) for extra in algorithm.extras().values()):
+                    raise TypeError("each should be a fedbench.Extra")
+        return algorithm
+
+    def has_local(self, choice: Choice, model: PlannedModel) -> bool:
+        """Whether the algorithm keeps any of this model's tensors with the clients."""
+        if "local_tensors" not in own_hooks(algorithm := self.algorithm(choice)):
+            return False
+        if (key := _identity(choice, id(model))) not in self._has_local:
+            with at(*choice.key), plugin_errors(choice.entry.file, "finding the local tensors"):
+                self._has_local[key] = bool(list(algorithm.local_tensors(model.model_spec.build())))
+        return self._has_local[key]
+
+    def _plan_model(
+        self, model_spec: ModelSpec, pretrained: bool | Path, shape: tuple[int, int]
+    ) -> PlannedModel:
+        self._paths.require(model_spec.options.values())
+        model = model_spec.build()
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError(f"{model_spec.entry.name} has no parameters to train")
+        self._paths.require([pretrained])
+        return PlannedModel(
+            model_spec,
+            model_spec.pretrained(model, pretrained) if pretrained else None,
+            count_parameters(model),
+            model_spec.input_shape(model) or shape,
+        )
+
+
+def _identity(choice: Choice, *context: object) -> str:
+    return digest(plain([choice.entry.name, choice.entry.version, choice.options, *context]))

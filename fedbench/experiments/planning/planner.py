@@ -1,0 +1,171 @@
+"""From a spec to its runs: data loaded, models built once, and every setting resolved.
+
+All that can be known to be wrong is refused here, before anything trains.
+"""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from fedbench.data.dataset import Dataset
+from fedbench.data.downloads import downloads_allowed
+from fedbench.data.partitions.partition import Partition, class_counts
+from fedbench.engine.randomness import restoring_generators
+from fedbench.experiments.planning.inputs import Inputs
+from fedbench.experiments.planning.run_settings import PlannedRun, labels_of, plan_run
+from fedbench.experiments.planning.tuned_values import TunedValues
+from fedbench.spec.cell_spec import cell_spec
+from fedbench.spec.cells import KINDS, Cell, Cells
+from fedbench.spec.display import show_value
+from fedbench.spec.source import SpecSource
+from fedbench.store.records import Labels, Reported, Tuning
+from fedbench.utils.errors import InputError, MissingInput, at, format_key
+
+# Until the data is here, these let an architecture be checked all the same.
+PLACEHOLDER_CLASSES, PLACEHOLDER_SHAPE = 10, (224, 224)
+MAX_COUNTS_KEPT = 10_000  # of images by client and class, in each run's record
+
+
+class WaitingRun(NamedTuple):
+    """It has no id yet, since that depends on its data and weights."""
+
+    labels: Labels
+    seed: int
+    needs: list[str]
+
+
+@dataclass
+class Plan:
+    inputs: Inputs
+    runs: list[PlannedRun] = field(default_factory=list)
+    waiting: list[WaitingRun] = field(default_factory=list)
+
+    @property
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys(need for run in self.waiting for need in run.needs))
+
+
+@contextmanager
+def planning(source: SpecSource) -> Iterator[None]:
+    """Building models draws from the global generator, which is the caller's."""
+    with at(source=source.origin), restoring_generators(torch.device("cpu")):
+        yield
+
+
+def plan(source: SpecSource, *, dry: bool = False) -> Plan:
+    """A dry plan downloads nothing, and keeps the runs that lack an input as waiting."""
+    with planning(source):
+        with downloads_allowed(not dry):
+            planned = _Planner(source, dry).plan()
+        if planned.waiting and not dry:
+            raise InputError("\n  ".join(["some inputs are not here yet:", *planned.needs]))
+    return planned
+
+
+class _Planner:
+    def __init__(self, source: SpecSource, dry: bool) -> None:
+        self._source, self._spec, self._dry = source, source.spec, dry
+        self._cells_of_spec, self._inputs = Cells(source), Inputs(source.paths)
+        self._listed_at = time.time()
+        self._plan = Plan(self._inputs)
+        self._tuned = TunedValues(source)
+        self._cells: dict[str | Labels, Cell] = {}
+
+    def plan(self) -> Plan:
+        for choice in self._cells_of_spec.datasets:
+            data: Dataset | MissingInput
+            try:
+                data = self._inputs.dataset(choice)
+                self._inputs.notes(choice)
+            except MissingInput as missing:
+                data = missing
+            has_clients = isinstance(data, Dataset) and data.client_train is not None
+            for cell in self._cells_of_spec.cells(choice, has_clients):
+                self._add(cell, data)
+        runs = self._plan.runs
+        if not (runs or self._plan.waiting):
+            raise InputError("leaves no run to train; remove some of it", "exclude")
+        self._cells_of_spec.warn_of_unused()
+        if not self._plan.waiting:
+            self._tuned.check_used()
+        if any(run.train.warmup_rounds >= run.train.rounds for run in runs):
+            warnings.warn("warmup_rounds is not below rounds, so lr is never reached", stacklevel=1)
+        # Seed by seed, so that a sweep stopped early has a whole table.
+        runs.sort(key=lambda run: self._spec.seeds.index(run.seed))
+        return self._plan
+
+    def _add(self, cell: Cell, data: Dataset | MissingInput) -> None:
+        classes, shape, needs = PLACEHOLDER_CLASSES, PLACEHOLDER_SHAPE, []
+        if isinstance(data, Dataset):
+            classes, shape = data.num_classes, data.image_shape
+        else:
+            needs.append(data.problem)
+        try:
+            self._inputs.algorithm(cell.algorithm)
+            # Once the sweep is bound to be refused, nothing more is fetched for it.
+            with downloads_allowed(not (self._dry or needs or self._plan.waiting)):
+                model = self._inputs.model(cell.architecture, classes, cell.train.image_size, shape)
+        except MissingInput as missing:
+            needs.append(missing.problem)
+        if isinstance(data, Dataset) and not needs:
+            tuning = None
+            if labels_of(cell, model) in self._tuned:
+                split = self._inputs.split(
+                    cell.dataset, cell.partition, seed := self._spec.seeds[0]
+                )
+                cell, tuning = self._tuned.apply(plan_run(cell, data, split, seed, self._inputs))
+            self._add_runs(cell, data, tuning)
+        else:
+            labels = labels_of(cell)
+            self._plan.waiting += [WaitingRun(labels, seed, needs) for seed in self._spec.seeds]
+
+    def _add_runs(self, cell: Cell, data: Dataset, tuning: Tuning | None) -> None:
+        spec, files = cell_spec(cell, self._source)
+        for seed in self._spec.seeds:
+            split = self._inputs.split(cell.dataset, cell.partition, seed)
+            run = plan_run(cell, data, split, seed, self._inputs)
+            record = run.record
+            self._refuse_duplicates(cell, record.settings_id, record.labels)
+            record.note, record.reported = self._spec.note, self._reported(cell)
+            record.listed_at, record.position = self._listed_at, len(self._plan.runs)
+            record.data_notes = self._inputs.notes(cell.dataset) + _unused_clients(
+                data, split.clients
+            )
+            record.tuning, record.spec, record.files = tuning, spec, files
+            if len(split.clients) * data.num_classes <= MAX_COUNTS_KEPT:
+                counts = class_counts(data.y_train, split.clients, data.num_classes)
+                record.class_counts = counts.tolist()
+            self._plan.runs.append(run)
+
+    def _reported(self, cell: Cell) -> Reported | None:
+        if not (cell.reported and (reported := self._spec.reported)):
+            return None
+        assignments = (each.partition("=") for each in self._source.assignments)
+        changes = [f"--set {key}={show_value(value)}" for key, _, value in assignments]
+        if not self._source.is_study:
+            changes.insert(0, "a spec that is not one of fedbench's studies")
+        return Reported(
+            source=reported.source, target=reported.target, figures=cell.reported, changes=changes
+        )
+
+    def _refuse_duplicates(self, cell: Cell, settings_id: str, labels: Labels) -> None:
+        for mark, problem in (
+            (settings_id, "asks for the same runs as {}; remove one"),
+            (labels, "would share its place in the tables with {}; give each its own label"),
+        ):
+            if (duplicate := self._cells.setdefault(mark, cell)) is not cell:
+                pairs = [(getattr(cell, kind), getattr(duplicate, kind)) for kind in KINDS]
+                own, other = next(pair for pair in pairs if pair[0].place != pair[1].place)
+                if own.key == other.key:
+                    raise InputError(problem.format("another value of its grid"), *own.key)
+                raise InputError(problem.format(format_key(other.key)), *own.key)
+
+
+def _unused_clients(data: Dataset, clients: Partition) -> list[str]:
+    is_unused = data.client_train is not None and clients.names is None
+    return ["The data has its own clients, which this partition does not use."] * is_unused

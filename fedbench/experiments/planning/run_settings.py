@@ -1,0 +1,173 @@
+"""One run with every setting resolved, and the id that follows from them."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedbench.data.dataset import Dataset
+from fedbench.data.partitions.partition import Partition
+from fedbench.engine import optimizers
+from fedbench.engine.batches import DEFAULT_MEAN, DEFAULT_STD
+from fedbench.experiments.planning.inputs import Inputs, PlannedModel, PlannedPartition
+from fedbench.hooks import Algorithm, own_hooks
+from fedbench.registry.sources import is_as_shipped
+from fedbench.spec.cells import KINDS, Cell
+from fedbench.spec.choices import Choice
+from fedbench.spec.display import show_mapping, show_options
+from fedbench.spec.recipe import Train
+from fedbench.store.checkpoint import MAX_SPILLED
+from fedbench.store.records import Labels, RunRecord
+from fedbench.utils.added import settings_of
+from fedbench.utils.errors import InputError, at, plugin_errors
+from fedbench.utils.hashing import arrays_digest, digest
+from fedbench.utils.validation import match_case
+
+# Part of every run's id. Raise it when a change to the engine changes what a run computes.
+ENGINE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    record: RunRecord
+    cell: Cell
+    data: Dataset
+    partition: Partition
+    model: PlannedModel
+    train: Train
+    seed: int
+    client_bytes: int  # the vectors that each client keeps
+    has_local: bool
+    is_plain: bool  # its algorithm changes nothing, with this model
+
+    @property
+    def algorithm(self) -> Choice:
+        return self.cell.algorithm
+
+    @property
+    def computation(self) -> str:
+        """Shared by runs that are bound to give the same result."""
+        settings = self.record.settings
+        return digest(settings | {"algorithm": None}) if self.is_plain else self.record.run_id
+
+    def settings_without(self, keys: Iterable[str]) -> dict[str, Any]:
+        """`keys` are such as train.lr."""
+        settings = copy.deepcopy(self.record.settings)
+        for section, option in (key.split(".", 1) for key in keys):
+            own = settings[section].get("options", settings[section])
+            own[match_case(option, own)] = None
+        return settings
+
+    def basis(self, tuned: Iterable[str]) -> str:
+        """What values were tuned for: any seed, any test split, but these training images."""
+        settings, labels = self.settings_without(tuned), self.data.y_train
+        settings["seed"] = settings["partition"]["digest"] = None
+        settings["dataset"]["digest"] = arrays_digest([self.data.hashes[: len(labels)], labels])
+        return digest(settings)
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """Clients' states, with the two checkpoints that are kept and the one being written."""
+        clients = len(self.partition)
+        cohort = self.train.clients_per_round or clients
+        between = min(clients, cohort + int(MAX_SPILLED * clients))
+        return min(clients + 2 * between, cohort * self.train.rounds) * self.client_bytes
+
+
+def labels_of(cell: Cell, model: PlannedModel | None = None) -> Labels:
+    labels = {kind: getattr(cell, kind).label for kind in KINDS}
+    if model and model.weights:
+        labels["architecture"] += f", pretrained {model.weights.tag}"
+    return Labels(**labels)
+
+
+def plan_run(
+    cell: Cell, data: Dataset, split: PlannedPartition, seed: int, inputs: Inputs
+) -> PlannedRun:
+    model = inputs.model(
+        cell.architecture, data.num_classes, cell.train.image_size, data.image_shape
+    )
+    algorithm, train = inputs.algorithm(cell.algorithm), _resolve_recipe(cell.train, model)
+    _check_cohort(cell, len(split.clients))
+    _check_recipe(cell.algorithm, algorithm, train)
+    shared = _settings(cell, data, model, train)
+    settings = shared | {"partition": shared["partition"] | {"digest": split.digest}, "seed": seed}
+    record = RunRecord(
+        run_id=digest(settings),
+        settings_id=digest(shared),
+        settings=settings,
+        labels=labels_of(cell, model),
+        overrides=show_options(cell.architecture.overridden | cell.algorithm.overridden),
+        parameters=model.parameters,
+        weights_tag=model.weights.tag if model.weights else None,
+        client_sizes=[len(client) for client in split.clients],
+        ks=split.ks,
+        classes=list(data.classes),
+        test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
+    )
+    kept = [extra.size for extra in algorithm.extras().values() if extra.scope == "client"]
+    if train.optimizer_state == "keep":
+        kept += [None] * len(optimizers.state_vectors(train))
+    has_local = inputs.has_local(cell.algorithm, model)
+    # Someone else's `local_tensors` may also change the model that it is shown.
+    harmless = {"local_tensors"} if is_as_shipped(cell.algorithm.entry.file) else set()
+    is_plain = not has_local and own_hooks(algorithm) <= harmless
+    client_bytes = 4 * sum(size or model.parameters for size in kept)
+    return PlannedRun(
+        record, cell, data, split.clients, model, train, seed, client_bytes, has_local, is_plain
+    )
+
+
+def _check_cohort(cell: Cell, clients: int) -> None:
+    if (cell.train.clients_per_round or 0) > clients:
+        raise InputError(
+            f"is {cell.train.clients_per_round}, but {cell.dataset.label} on "
+            f"{cell.partition.label} has {clients} clients; lower it, or write null for all",
+            "train",
+            "clients_per_round",
+        )
+
+
+def _check_recipe(choice: Choice, algorithm: Algorithm, train: Train) -> None:
+    with at(*choice.key):
+        with plugin_errors(
+            choice.entry.file, f"reading the recipe that {choice.entry.name!r} requires"
+        ):
+            wrong = train.unmet(algorithm.required_recipe(train.model_dump()))
+        if wrong:
+            found = show_options({key: getattr(train, key) for key in wrong})
+            raise InputError(
+                f"{choice.entry.name} is not defined for {found}; set {show_mapping(wrong)} in "
+                f"train, or in an override with when: {{algorithm: {choice.entry.name}}}"
+            )
+
+
+def _resolve_recipe(train: Train, model: PlannedModel) -> Train:
+    """Fill in what the recipe leaves to the architecture and to its pretrained weights."""
+    height, width = model.input_shape
+    weights = model.weights
+    resolved = {
+        "image_size": height if height == width else None,
+        "mean": train.mean or (weights and weights.mean) or DEFAULT_MEAN,
+        "std": train.std or (weights and weights.std) or DEFAULT_STD,
+    }
+    return train.model_copy(update=resolved)
+
+
+def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> dict[str, Any]:
+    """All that decides a run's result, but for its seed. No path, label or target is in it."""
+    weights = model.weights.digest if model.weights else None
+    # The data's digest stands for its files.
+    source = {name: v for name, v in cell.dataset.options.items() if not isinstance(v, Path)}
+    return {
+        "engine": ENGINE_VERSION,
+        "dataset": cell.dataset.entry.describe(source) | {"digest": data.digest},
+        "partition": cell.partition.entry.describe(cell.partition.options),
+        "architecture": cell.architecture.entry.describe(cell.architecture.options)
+        | {"weights": weights, "parameters": model.parameters},
+        "algorithm": cell.algorithm.entry.describe(cell.algorithm.options),
+        "train": settings_of(train),
+    }

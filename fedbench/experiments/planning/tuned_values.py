@@ -1,0 +1,60 @@
+"""A spec's `tuned` block, applied to the cells that it names."""
+
+import warnings
+
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.spec.cells import Cell
+from fedbench.spec.display import show_options
+from fedbench.spec.source import SpecSource
+from fedbench.store.records import Labels, Tuning
+from fedbench.utils.errors import InputError, at
+
+
+class TunedValues:
+    def __init__(self, source: SpecSource) -> None:
+        self._source, self._tuned = source, source.spec.tuned
+        entries = self._tuned.entries if self._tuned else []
+        self._places = {Labels(**dict(entry.cell)): n for n, entry in enumerate(entries)}
+        self._unused = set(self._places.values())
+
+    def __contains__(self, labels: Labels) -> bool:
+        return labels in self._places
+
+    def apply(self, untuned: PlannedRun) -> tuple[Cell, Tuning]:
+        assert self._tuned
+        self._unused.discard(index := self._places[untuned.record.labels])
+        entry = self._tuned.entries[index]
+        values = {name.casefold(): value for name, value in entry.values.items()}
+        self._refuse_idle_assignments(set(values), index)
+        with at("tuned", "entries", index):
+            cell = untuned.cell.with_tuned(entry.values, self._source.paths)
+        usual = set(map(str.casefold, cell.default_ranges))
+        unusual = {name.partition(".")[2]: v for name, v in values.items() if name not in usual}
+        return cell, Tuning(
+            **self._tuned.model_dump(exclude={"entries"}),
+            **dict(entry.budget),
+            keys=list(values),
+            unusual=show_options(unusual),
+            is_stale=entry.basis not in (None, untuned.basis(entry.values)),
+        )
+
+    def check_used(self) -> None:
+        if self._unused and len(self._unused) == len(self._places):
+            raise InputError(
+                "no run has the labels of any, so nothing would be tuned; undo the change to the "
+                "entries, or tune the changed spec",
+                *("tuned", "entries"),
+            )
+        if unused := sorted(self._unused):
+            warnings.warn(
+                f"no run has the labels of {len(unused)} of tuned.entries, such as [{unused[0]}]",
+                stacklevel=1,
+            )
+
+    def _refuse_idle_assignments(self, tuned: set[str], index: int) -> None:
+        for assignment in self._source.assignments:
+            if (key := assignment.partition("=")[0].strip().casefold()) in tuned:
+                raise InputError(
+                    f"sets {key}, so --set {key} would do nothing; set tuned.entries.*.{key}",
+                    *("tuned", "entries", index),
+                )

@@ -1,0 +1,70 @@
+"""A sweep's missing runs as orders for the crew. Runs that compute the same are trained once."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.progress import Progress
+from fedbench.experiments.workers.job import Job
+from fedbench.experiments.workers.pool import Task, WorkerPool
+from fedbench.store.folders import OutputFolder, RunFolder
+
+
+def originals(runs: Sequence[PlannedRun], folder: OutputFolder) -> dict[str, str]:
+    """For each run that computes the same as another of these, the id of that one."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for run in runs:
+        alike[run.computation].append(run.record.run_id)
+    found: dict[str, str] = {}
+    for run_ids in (run_ids for run_ids in alike.values() if len(run_ids) > 1):
+        missing = [each for each in run_ids if not folder.run(each).state_or_new().is_final]
+        whole = [each for each in run_ids if each not in missing and folder.run(each).is_whole()]
+        found |= {each: (whole + missing)[0] for each in missing if each != (whole + missing)[0]}
+    return found
+
+
+class Scheduler:
+    def __init__(
+        self,
+        missing: Sequence[PlannedRun],
+        originals: dict[str, str],
+        folder: Callable[[str], RunFolder],
+        stage: Callable[[PlannedRun], Job],
+        progress: Progress,
+    ) -> None:
+        self._folder, self._progress = folder, progress
+        self._jobs = {
+            run.record.run_id: stage(run) for run in missing if run.record.run_id not in originals
+        }
+        self._waiting = deque((run_id, False) for run_id in self._jobs)
+        self._duplicates: dict[str, list[str]] = defaultdict(list)
+        for duplicate, original in originals.items():
+            self._duplicates[original].append(duplicate)
+
+    def complete(self, pool: WorkerPool, workers: int, stage: Path) -> None:
+        pool.check(self._jobs.values(), stage)
+        pool.work(workers, self._next_task)
+        for original in list(self._duplicates):
+            self._copy(original, wait=True)
+
+    def _next_task(self) -> Task | None:
+        if not self._waiting:
+            return None
+        run_id, wait = self._waiting.popleft()
+        on_round = partial(self._progress.advance, run_id)
+        return Task(self._jobs[run_id], wait, on_round, partial(self._end, run_id))
+
+    def _end(self, run_id: str, was_ours: bool) -> None:
+        if was_ours:
+            self._progress.finish(run_id)
+            self._copy(run_id, wait=False)
+        else:  # another sweep has it: do the others first, then wait for it
+            self._waiting.append((run_id, True))
+
+    def _copy(self, original: str, *, wait: bool) -> None:
+        for duplicate in list(self._duplicates[original]):
+            if self._folder(duplicate).copy_result(self._folder(original), wait=wait):
+                self._duplicates[original].remove(duplicate)
+                self._progress.finish(duplicate)

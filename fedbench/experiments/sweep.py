@@ -1,0 +1,144 @@
+"""A sweep from start to end: plan, train what is missing, write the leaderboards."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from rich.console import Console
+
+from fedbench.engine.fast.fast_paths import choose_paths
+from fedbench.experiments.output import (
+    Folder,
+    check_room,
+    explaining_a_full_disk,
+    first_writing,
+    output_path,
+)
+from fedbench.experiments.planning.planner import plan
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.progress import Progress
+from fedbench.experiments.scheduler import Scheduler, originals
+from fedbench.experiments.shards import Shard, longest_first
+from fedbench.experiments.workers.factory import make_pool
+from fedbench.experiments.workers.job import Job
+from fedbench.experiments.workers.pool import WorkerPool
+from fedbench.experiments.workers.staging import staging_folder
+from fedbench.report.formats import write_leaderboards
+from fedbench.report.results import Results
+from fedbench.report.terminal import make_console
+from fedbench.spec.source import DEFAULT_STUDY, SpecLike, SpecSource, read_spec
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import SweepRecord
+from fedbench.utils.text import count
+
+
+def sweep(
+    spec: SpecLike = DEFAULT_STUDY,
+    out: Folder | None = None,
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+    fast: str | Iterable[str] = "auto",
+    runs_per_gpu: int = 1,
+    ray: str | None = None,
+    shard: str | None = None,
+) -> Results:
+    """Train the runs of `spec` that `out` lacks, and return all of the spec's runs.
+
+    A wrong spec raises InputError before any training. A run that crashes raises nothing:
+    its status is "failed".
+    """
+    source = read_spec(spec)
+    with make_pool(device, workers, runs_per_gpu, ray) as pool:
+        return Sweep(source, out, pool, fast, shard=shard).run(make_console())
+
+
+class Sweep:
+    """Making one checks and plans everything, and writes nothing to its folder."""
+
+    def __init__(
+        self,
+        source: SpecSource,
+        out: Folder | None,
+        pool: WorkerPool,
+        fast: str | Iterable[str],
+        *,
+        shard: str | None = None,
+        dry: bool = False,
+    ) -> None:
+        self.source, self._pool, self.device = source, pool, pool.choose_device()
+        self.fast = choose_paths(fast, self.device)
+        self.folder = OutputFolder(output_path(out, source.name))
+        self.folder.check_format()
+        self._shard = None if shard is None else Shard.read(shard)
+        self.plan = plan(source, dry=dry)
+        self.runs = self._shard.of(self.plan.runs) if self._shard else self.plan.runs
+        self.states = [self.folder.run(run.record.run_id).state_or_new() for run in self.runs]
+        self.missing = [
+            run for run, state in zip(self.runs, self.states, strict=True) if not state.is_final
+        ]
+        threads = max((run.train.threads for run in self.runs), default=1)
+        self.workers = pool.choose_size(threads)
+        self.originals = originals(self.runs, self.folder)
+
+    def summary(self) -> str:
+        missing, waiting = len(self.missing), len(self.plan.waiting)
+        total = len(self.runs) + waiting
+        name = f"{self.source.name}, shard {self._shard}" if self._shard else self.source.name
+        text = f"{name}: {count(total, 'run')} in {self.folder.path}, "
+        if waiting:
+            return text + f"{waiting} waiting for data or weights"
+        if not missing:
+            return text + "all finished; nothing to train"
+        pool = f" with {count(self.workers, 'worker')}" if self.workers else ""
+        return text + f"{total - missing} finished, {missing} to train on {self.device}{pool}"
+
+    def run(self, console: Console) -> Results:
+        with explaining_a_full_disk(self.folder.path):
+            self._list_runs()
+            console.print(self.summary(), soft_wrap=True)
+            if self.missing:
+                self._train(console)
+            write_leaderboards(self.folder)
+        return Results(self.folder, only={run.record.run_id for run in self.runs})
+
+    def _list_runs(self) -> None:
+        with first_writing(self.folder.path):
+            check_room(self.folder.path, self.checkpoint_bytes())
+            self.folder.write_sweep_record(
+                SweepRecord(name=self.source.name, target=self.source.spec.target)
+            )
+        for run in self.plan.runs:  # other shards' too, so that the tables show what is missing
+            self.folder.run(run.record.run_id).write_record(run.record)
+        for run, state in zip(self.runs, self.states, strict=True):
+            if state.is_final:  # its sweep may have been killed as it ended
+                self.folder.run(run.record.run_id).tidy()
+
+    def checkpoint_bytes(self) -> int:
+        """The most that will be on the disk at once, beyond what is there."""
+        return sum(
+            sorted(map(self._bytes_to_come, self.missing), reverse=True)[: self.workers or 1]
+        )
+
+    def _bytes_to_come(self, run: PlannedRun) -> int:
+        written = 0
+        with suppress(FileNotFoundError):  # another sweep is replacing them as we look
+            for file in self.folder.run(run.record.run_id).checkpoint.iterdir():
+                with suppress(FileNotFoundError):
+                    written += file.stat().st_size
+        return max(0, run.checkpoint_bytes - written)
+
+    def _train(self, console: Console) -> None:
+        folder, is_remote = OutputFolder(self.folder.path.resolve()), self._pool.is_remote
+        with (
+            staging_folder(folder.path) as stage,
+            Progress(console, folder, self.missing) as progress,
+        ):
+
+            def job(run: PlannedRun) -> Job:
+                own = folder.run(run.record.run_id)
+                return Job.stage(run, own, stage, self.device, self.fast, is_remote=is_remote)
+
+            # On one machine they go seed by seed, so that an early stop leaves a whole table.
+            missing = longest_first(self.missing, folder) if is_remote else self.missing
+            scheduler = Scheduler(missing, self.originals, folder.run, job, progress)
+            scheduler.complete(self._pool, self.workers, stage)

@@ -1,0 +1,188 @@
+"""From a spec to what each study is about. All that is wrong is refused here, before any trial."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fedbench.experiments.planning.inputs import Inputs, PlannedPartition
+from fedbench.experiments.planning.planner import plan, planning
+from fedbench.experiments.planning.run_settings import PlannedRun, labels_of, plan_run
+from fedbench.experiments.progress import titles
+from fedbench.experiments.tuning.holdout import Holdout
+from fedbench.experiments.tuning.objective import Objective
+from fedbench.experiments.tuning.search_space import SearchParameter, spaces
+from fedbench.experiments.tuning.study import StudyPlan
+from fedbench.hooks import own_hooks
+from fedbench.registry.entry import plain
+from fedbench.spec.schema import Spec
+from fedbench.spec.source import SpecSource
+from fedbench.store.records import Labels
+from fedbench.utils.errors import InputError, at
+from fedbench.utils.hashing import digest
+
+FIRST_SEED = 1000
+
+
+@dataclass
+class Candidate:
+    """A cell of the leaderboard, and what tuning has found for it so far."""
+
+    run: PlannedRun  # with the spec's own values, on the validation images
+    space: list[SearchParameter]
+    basis: str
+    values: dict[str, Any] = field(default_factory=dict)
+    trials: int | None = None  # the fewest that a study of it has finished
+
+    @property
+    def labels(self) -> Labels:
+        return self.run.record.labels
+
+    @property
+    def algorithm_space(self) -> list[SearchParameter]:
+        return [each for each in self.space if each.name.startswith("algorithm.")]
+
+    @property
+    def recipe_space(self) -> list[SearchParameter]:
+        return [each for each in self.space if each not in self.algorithm_space]
+
+
+Stage = list[tuple[StudyPlan, list[Candidate]]]
+
+
+class Candidates:
+    """All of a spec's contestants."""
+
+    def __init__(self, source: SpecSource) -> None:
+        self._source, self._options = source, source.spec.tune
+        with at(source=source.origin):
+            self.seed = _tuning_seed(source.spec)
+        planned = plan(replace(source, spec=source.spec.model_copy(update={"seeds": [self.seed]})))
+        self._inputs, holdout = planned.inputs, Holdout(self._options.validation, self.seed)
+        with planning(source):
+            cells = [run.cell for run in planned.runs]
+            found = spaces(cells, self._options.ranges, source.paths)
+            if not any(found):
+                raise InputError("leaves nothing to tune; give a range", "tune", "ranges")
+            self.all = []
+            for run, space in zip(planned.runs, found, strict=True):
+                data, split = holdout.split(run.data, run.partition)
+                trial = plan_run(run.cell, data, split, self.seed, self._inputs)
+                self.all.append(Candidate(trial, space, run.basis(each.name for each in space)))
+            self._titles = titles([each.run for each in self.all])
+            self._refuse_duplicates()
+            self._check_ranges()
+
+    def with_values(self, run: PlannedRun, values: Mapping[str, Any]) -> PlannedRun:
+        with planning(self._source):
+            cell = run.cell.with_tuned(values, self._source.paths)
+            # A model that one trial alone has is not kept, for it may hold pretrained weights.
+            is_new = cell.architecture.options != run.cell.architecture.options
+            inputs = Inputs(self._source.paths) if is_new else self._inputs
+            return plan_run(
+                cell, run.data, PlannedPartition(run.data.y_train, run.partition), run.seed, inputs
+            )
+
+    def first_stage(self) -> Stage:
+        if self._options.mode == "full":
+            return self._stage([(each.run, each.space, [each]) for each in self.all])
+        sharing: dict[str, list[Candidate]] = defaultdict(list)
+        for each in sorted(self.all, key=self._bias):
+            searched = (parameter.name for parameter in each.recipe_space)
+            settings = each.run.settings_without(searched) | {"algorithm": None}
+            sharing[digest([settings, _plain(each.recipe_space)])].append(each)
+        wanted = [(group[0].run, group[0].recipe_space, group) for group in sharing.values()]
+        return self._stage(wanted, ": recipe")
+
+    def second_stage(self) -> Stage:
+        """In the cheap mode, each algorithm's own options under its architecture's recipe."""
+        if self._options.mode == "full":
+            return []
+        wanted = [
+            (self.with_values(each.run, each.values), each.algorithm_space, [each])
+            for each in self.all
+            if each.trials != 0
+        ]
+        return self._stage(wanted, ": options", follows_recipe=True)
+
+    def _bias(self, candidate: Candidate) -> tuple[bool, bool]:
+        """An algorithm that changes nothing favours no other. One that moves images, the most."""
+        hooks = own_hooks(self._inputs.algorithm(candidate.run.algorithm))
+        return not candidate.run.is_plain, "arrange" in hooks
+
+    def _stage(
+        self,
+        wanted: Sequence[tuple[PlannedRun, list[SearchParameter], list[Candidate]]],
+        suffix: str = "",
+        *,
+        follows_recipe: bool = False,
+    ) -> Stage:
+        """Entries that compute the same under every value share a study."""
+        stage: dict[str, tuple[StudyPlan, list[Candidate]]] = {}
+        for run, space, served in (each for each in wanted if each[1]):
+            objective = Objective(
+                self._options.objective, self._source.spec.target, run.train.rounds
+            )
+            prunes = self._options.prune and objective.name != "pareto"
+            only_recipe = all(each.name.startswith("train.") for each in space)
+            identity = digest(
+                [
+                    run.computation if only_recipe else run.record.run_id,
+                    _plain(space),
+                    objective.name,
+                    objective.target if objective.name == "rounds-to-target" else None,
+                    prunes,
+                ]
+            )
+            plan = StudyPlan(
+                identity,
+                self._title(served[0]) + suffix,
+                run,
+                space,
+                objective,
+                prunes,
+                follows_recipe,
+            )
+            stage.setdefault(identity, (plan, []))[1].extend(served)
+        return list(stage.values())
+
+    def _title(self, candidate: Candidate) -> str:
+        return self._titles[candidate.run.record.run_id]
+
+    def _refuse_duplicates(self) -> None:
+        """Entries that differ only in what is tuned could end as the same runs."""
+        seen: dict[object, Candidate] = {}
+        for each in self.all:
+            own = {parameter.name: parameter.own for parameter in each.space}
+            cell = each.run.cell.with_tuned(own, self._source.paths)
+            for mark in (digest(each.run.settings_without(own)), labels_of(cell, each.run.model)):
+                if (duplicate := seen.setdefault(mark, each)) is not each:
+                    raise InputError(
+                        f"{self._title(duplicate)} and {self._title(each)} differ only in what is "
+                        "tuned; remove one, or give that option a range of null",
+                        *("tune", "ranges"),
+                    )
+
+    def _check_ranges(self) -> None:
+        """By planning a run at each choice, and at each end of a range that the spec gave."""
+        for each in self.all:
+            for parameter in (parameter for parameter in each.space if parameter.key):
+                for value in parameter.extremes:
+                    try:
+                        self.with_values(each.run, {parameter.name: value})
+                    except InputError as error:
+                        raise InputError(f"at {value}: {error.problem}", *parameter.key) from None
+
+
+def _tuning_seed(spec: Spec) -> int:
+    if spec.tuned:
+        raise InputError("this spec is tuned already; give its original more --trials", "tuned")
+    if spec.tune.seed in spec.seeds:
+        raise InputError("is one of seeds, which would not be fresh; change it", "tune", "seed")
+    fresh = (seed for seed in itertools.count(FIRST_SEED) if seed not in spec.seeds)
+    return next(fresh) if spec.tune.seed is None else spec.tune.seed
+
+
+def _plain(space: Sequence[SearchParameter]) -> dict[str, Any]:
+    return {each.name: plain(each.values) for each in space}

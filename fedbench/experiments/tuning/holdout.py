@@ -1,0 +1,57 @@
+"""A dataset whose test split is some of the clients' training images. The real one is not in it."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.partitions.partition import Partition
+from fedbench.data.subsets import strata, whole_groups
+from fedbench.experiments.planning.inputs import PlannedPartition
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import arrays_digest, stream
+
+
+class Holdout:
+    def __init__(self, fraction: float, seed: int) -> None:
+        self._fraction, self._seed = fraction, seed
+        self._splits: dict[tuple[str, str], tuple[Dataset, PlannedPartition]] = {}
+        self._datasets: dict[tuple[str, str], Dataset] = {}  # most partitions can share one
+
+    def split(self, data: Dataset, clients: Partition) -> tuple[Dataset, PlannedPartition]:
+        """Before an algorithm arranges anything, so no validation image is ever shared."""
+        if (key := (data.digest, clients.digest())) not in self._splits:
+            owners = clients.owners(len(data.y_train))
+            is_held = self._choose(data, owners)
+            kept, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+            if (content := (data.digest, arrays_digest([held]))) not in self._datasets:
+                self._datasets[content] = data._subset(kept, held, held_out=True)
+            smaller, places = self._datasets[content], np.cumsum(~is_held) - 1
+            rest = Partition(places[own[~is_held[own]]] for own in clients)
+            rest.names, rest.styles = clients.names, clients.styles
+            self._splits[key] = smaller, PlannedPartition(smaller.y_train, rest)
+        return self._splits[key]
+
+    def _choose(self, data: Dataset, owners: Indices) -> NDArray[np.bool_]:
+        groups = np.arange(len(owners)) if data.group_train is None else data.group_train
+        owned, is_held = owners >= 0, np.zeros(len(owners), bool)
+        kinds, rng = strata(data.y_train, data.client_train), stream(self._seed, "validation")
+        is_held[owned] = whole_groups(groups[owned], kinds[owned], self._fraction, rng)
+        # A client that would be left with nothing keeps its first group.
+        emptied = np.setdiff1d(owners[is_held], owners[~is_held])
+        clients, first_images = np.unique(owners, return_index=True)
+        is_held &= ~np.isin(groups, groups[first_images[np.isin(clients, emptied)]])
+        if not is_held.any():
+            raise InputError(
+                "no image can be spared for validation, since each client must keep one image or "
+                "group; add data, or use fewer clients",
+                *("tune", "validation"),
+            )
+        if not 0.5 <= (share := is_held.sum() / owned.sum()) / self._fraction <= 2:
+            warnings.warn(
+                f"{share:.0%} of the training images are for validation, not {self._fraction:.0%}, "
+                "since groups stay whole and each client keeps one",
+                stacklevel=1,
+            )
+        return is_held

@@ -1,0 +1,39 @@
+"""Where studies are kept: Optuna's journal in the output folder, or a database."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend
+
+from fedbench.utils.errors import InputError
+from fedbench.utils.text import first_line
+
+JOURNAL = "journal.log"
+
+
+def open_storage(folder: Path, url: str | None) -> BaseStorage:
+    # The system frees this lock when its holder dies. Optuna's own would hold others up for 30 s.
+    lock: Any = FileLock(folder / ".journal.lock")
+    if url:
+        with lock:  # two processes may both try to make the tables
+            return _database(url)
+    file = folder / JOURNAL
+    with lock, file.open("a+b") as journal:
+        journal.seek(0)
+        journal.truncate(journal.read().rfind(b"\n") + 1)  # a line that a full disk cut short
+    try:
+        return JournalStorage(JournalFileBackend(str(file), lock))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({error}); move it away to tune anew") from None
+
+
+def _database(url: str) -> BaseStorage:
+    try:
+        return RDBStorage(url)
+    except Exception as error:  # each driver has its own
+        cause = first_line(error.__cause__ or error)
+        problem = f"cannot open {url} ({cause}); give a URL such as sqlite:///studies.db"
+        raise InputError(re.sub(r"(://[^:/@]*:)\S*@", r"\1***@", problem), "storage") from None

@@ -1,0 +1,207 @@
+"""One Optuna study, which any number of processes may advance, and any may be killed at.
+
+A process holds an OS lock on the trial that it trains. A running trial whose lock is free was
+left by a dead one, and is taken over where its checkpoint stands.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from filelock import BaseFileLock, FileLock, Timeout
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.tuning.objective import Objective, TrialResult
+from fedbench.experiments.tuning.pruning import SuccessiveHalving, rungs
+from fedbench.experiments.tuning.search_space import SearchParameter
+from fedbench.utils.hashing import stream_seed
+
+RANDOM_TRIALS = 5  # before TPE has enough to go on; fixed, so that a study can be extended
+COUNTED = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)  # a crash is no result
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    """What a study is about."""
+
+    id: str  # the digest of all that decides its trials
+    title: str
+    run: PlannedRun  # with the spec's own values, on the validation images
+    space: Sequence[SearchParameter]
+    objective: Objective
+    prunes: bool
+    follows_recipe: bool = False  # In the cheap mode, it starts from a recipe that was tuned.
+
+    @property
+    def rungs(self) -> list[int]:
+        warmups = [self.run.train.warmup_rounds]
+        for each in self.space:
+            warmups += each.extremes if each.name == "train.warmup_rounds" else []
+        return rungs(self.run.train, max(warmups)) if self.prunes else []
+
+
+class Study:
+    def __init__(
+        self, plan: StudyPlan, budget: int, storage: optuna.storages.BaseStorage, locks: Path
+    ) -> None:
+        self.plan, self.budget = plan, budget
+        self._storage, self._locks = storage, locks
+        self._lock = FileLock(locks / plan.id)
+        self.own_values_crashed = False  # so they are not tried again until the next command
+        with self._lock:
+            # Found by its id alone, so that a new label trains nothing.
+            names = (name for name in optuna.get_all_study_names(storage) if plan.id in name)
+            self.optuna_study = optuna.create_study(
+                storage=storage,
+                study_name=next(names, f"{plan.title[:400]} [{plan.id}]"),
+                directions=plan.objective.directions,
+                pruner=SuccessiveHalving(plan.rungs),
+                load_if_exists=True,
+            )
+
+    def trials(self) -> list[FrozenTrial]:
+        """Those within the budget, so that a smaller one than before is still equal for all."""
+        return self.optuna_study.get_trials(deepcopy=False, states=COUNTED)[: self.budget]
+
+    def finished(self) -> list[FrozenTrial]:
+        return [trial for trial in self.trials() if trial.state.is_finished()]
+
+    def best(self) -> FrozenTrial | None:
+        """The earliest of equals, so the spec's own values stand unless they are beaten."""
+        complete = [trial for trial in self.trials() if trial.state == TrialState.COMPLETE]
+        return max(complete, key=lambda t: self.plan.objective.score(result_of(t)), default=None)
+
+    def values(self, trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
+        is_own = trial.user_attrs["own_values"]
+        return {
+            each.name: each.own if is_own else each.value_of(trial.params[each.name])
+            for each in self.plan.space
+        }
+
+    def claim(self) -> "RunningTrial | None":
+        """None if the budget is spent, or what is left of it is with other processes."""
+        with self._lock:
+            trials = self.trials()
+            for unfinished in (trial for trial in trials if trial.state == TrialState.RUNNING):
+                with suppress(Timeout):
+                    (lock := self._trial_lock(unfinished.number)).acquire(blocking=False)
+                    if (
+                        self.optuna_study.get_trials(deepcopy=False)[unfinished.number].state
+                        == unfinished.state
+                    ):
+                        return self._begin(self._reopen(unfinished.number), lock)
+                    lock.release()  # it ended as we looked
+            if len(trials) >= self.budget:
+                return None
+            trial = self.optuna_study.ask()
+            (lock := self._trial_lock(trial.number)).acquire()
+            return self._begin(trial, lock)
+
+    def _trial_lock(self, number: int) -> BaseFileLock:
+        return FileLock(self._locks / f"{self.plan.id}-{number}")
+
+    def _reopen(self, number: int) -> optuna.Trial:
+        study_id = self._storage.get_study_id_from_name(self.optuna_study.study_name)
+        trial = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        return optuna.Trial(self.optuna_study, trial)
+
+    def _begin(self, trial: optuna.Trial, lock: BaseFileLock) -> "RunningTrial":
+        if "own_values" not in trial.user_attrs:
+            is_first = not any(each.user_attrs.get("own_values") for each in self.trials())
+            trial.set_user_attr("own_values", is_first and not self.own_values_crashed)
+        for parameter in self.plan.space:
+            fixed = parameter.own_parameter if trial.user_attrs["own_values"] else None
+            if fixed != []:
+                # A stream for each value: a kill changes no draw, and all entries share theirs.
+                seed = stream_seed(self.plan.run.seed, f"tune {parameter.name}", trial.number)
+                self.optuna_study.sampler = _Sampler(seed % 2**32, fixed)
+                _suggest(trial, parameter.name, parameter.distribution)
+        return RunningTrial(self, trial, lock)
+
+
+class RunningTrial:
+    """A running trial that this process holds."""
+
+    def __init__(self, study: Study, trial: optuna.Trial, lock: BaseFileLock) -> None:
+        self.study, self.trial, self._lock = study, trial, lock
+        self._curve = dict(study.optuna_study.trials[trial.number].intermediate_values)
+        self.is_pruned = False
+
+    def report(self, round_index: int, accuracy: float) -> None:
+        """A resumed trial may repeat rounds. Optuna holds no curve for several objectives."""
+        objective = self.study.plan.objective
+        if self.is_pruned or len(objective.directions) > 1:
+            return
+        if round_index not in self._curve:
+            self._curve[round_index] = objective.progress(accuracy)
+            self.trial.report(self._curve[round_index], round_index)
+        is_spared = self.trial.user_attrs["own_values"] or any(
+            map(objective.is_met, self._curve.values())
+        )
+        self.is_pruned = (
+            round_index == max(self._curve) and not is_spared and self.trial.should_prune()
+        )
+
+    def end(self, result: TrialResult) -> None:
+        self.trial.set_user_attr("outcome", result._asdict())
+        if self.is_pruned:
+            self._tell(None, TrialState.PRUNED)
+        else:
+            self._tell(self.study.plan.objective.values(result), TrialState.COMPLETE)
+
+    def fail(self, error: str) -> None:
+        self.study.own_values_crashed |= self.trial.user_attrs["own_values"]
+        self.trial.set_user_attr("error", error)
+        self._tell(None, TrialState.FAIL)
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _tell(self, values: list[float] | None, state: TrialState) -> None:
+        self.study.optuna_study.tell(self.trial, values, state)
+
+
+def result_of(trial: FrozenTrial) -> TrialResult:
+    return TrialResult(**trial.user_attrs["outcome"])
+
+
+class _Sampler(optuna.samplers.TPESampler):
+    """TPE to three digits, so that tuned.yaml is short and holds exactly what was tried."""
+
+    def __init__(self, seed: int, fixed: list[Any] | None) -> None:
+        super().__init__(seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=False)
+        self._fixed = fixed
+
+    def sample_independent(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        if self._fixed:
+            return self._fixed[0]
+        value = super().sample_independent(study, trial, param_name, span := param_distribution)
+        if not isinstance(span, FloatDistribution):
+            return value
+        digits = 12 if span.step else 3 if span.log else 3 + _shared_digits(span)
+        return min(max(float(f"{value:.{digits}g}"), span.low), span.high)
+
+
+def _shared_digits(span: FloatDistribution) -> int:
+    """A range such as 0.99 to 0.999 needs more of them."""
+    return max(0, int(math.log10(max(abs(span.low), abs(span.high)) / (span.high - span.low))))
+
+
+def _suggest(trial: optuna.Trial, name: str, span: Any) -> None:
+    if isinstance(span, CategoricalDistribution):
+        trial.suggest_categorical(name, span.choices)
+    else:
+        suggest = trial.suggest_float if isinstance(span, FloatDistribution) else trial.suggest_int
+        suggest(name, span.low, span.high, step=span.step, log=span.log)

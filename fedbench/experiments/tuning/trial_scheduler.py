@@ -1,0 +1,103 @@
+"""Trials as orders for the crew: one at a time in a study, so that workers change no result."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.tuning.candidates import Candidates
+from fedbench.experiments.tuning.study import RunningTrial, Study
+from fedbench.experiments.tuning.trial_progress import TrialProgress
+from fedbench.experiments.workers.job import Job
+from fedbench.experiments.workers.pool import Task, WorkerPool
+from fedbench.store.runs import StoredRun
+from fedbench.utils.errors import InputError
+
+MAX_CRASHES = 3  # then a study is left until the next command
+POLL_SECONDS = 0.5
+
+
+class TrialScheduler:
+    def __init__(
+        self,
+        studies: Sequence[Study],
+        candidates: Candidates,
+        stage: Callable[[PlannedRun], Job],
+        progress: TrialProgress,
+    ) -> None:
+        self._candidates, self._stage, self._progress = candidates, stage, progress
+        self._finished = {study: len(study.finished()) for study in studies}
+        self._held: dict[Study, RunningTrial] = {}
+        self.crashes: Counter[Study] = Counter()
+
+    def complete(self, pool: WorkerPool, workers: int, stage: Path) -> None:
+        pool.check((self._stage(study.plan.run) for study in self._open()), stage)
+        try:
+            while self._open():
+                pool.work(workers, self._next_task)
+                if self._open():  # other processes have the last trials, and may yet die
+                    time.sleep(POLL_SECONDS)
+        finally:
+            for running in self._held.values():
+                running.release()
+
+    def _open(self) -> list[Study]:
+        """The least advanced first, so that budgets stay level if this is stopped."""
+        return [
+            study
+            for study in sorted(self._finished, key=self._finished.__getitem__)
+            if self._finished[study] < study.budget and self.crashes[study] < MAX_CRASHES
+        ]
+
+    def _next_task(self) -> Task | None:
+        for study in (study for study in self._open() if study not in self._held):
+            while self.crashes[study] < MAX_CRASHES and (running := study.claim()):
+                self._held[study] = running
+                try:
+                    run = self._candidates.with_values(study.plan.run, study.values(running.trial))
+                except InputError as error:  # values that are allowed apart, but not together
+                    self._fail(running, str(error))
+                    continue
+                job = self._stage(run)
+                job.folder.write_record(run.record)
+                running.trial.set_user_attr("run_id", run.record.run_id)
+                on_round = partial(self._on_round, running)
+                return Task(job, True, on_round, partial(self._on_end, running, run, job))
+            self._count(study)
+        return None
+
+    def _on_round(self, running: RunningTrial, rounds_done: int, accuracy: float | None) -> bool:
+        is_fresh = rounds_done % running.study.plan.run.train.eval_every == 0
+        if accuracy is not None and is_fresh:
+            running.report(rounds_done, accuracy)
+        self._progress.advance(running, rounds_done, accuracy)
+        return running.is_pruned
+
+    def _on_end(self, running: RunningTrial, run: PlannedRun, job: Job, _: bool) -> None:
+        state = job.folder.state()
+        if not (state.is_final or running.is_pruned):
+            self._fail(running, f"{state.error}; see {job.folder.error_file}")
+            return
+        if state.is_final:  # perhaps from an earlier trial with the same values
+            rounds, accuracies = (state.curve.get(name, ()) for name in ("round", "accuracy"))
+            for round_index, accuracy in zip(rounds, accuracies, strict=True):
+                running.report(int(round_index), accuracy)
+            running.is_pruned = False
+        running.end(running.study.plan.objective.result(StoredRun(run.record, state, False)))
+        self._let_go(running)
+
+    def _fail(self, running: RunningTrial, error: str) -> None:
+        self.crashes[running.study] += 1
+        running.fail(error)
+        self._let_go(running)
+
+    def _let_go(self, running: RunningTrial) -> None:
+        self._held.pop(running.study).release()
+        self._count(running.study)
+        self._progress.finish(running)
+
+    def _count(self, study: Study) -> None:
+        self._finished[study] = len(study.finished())
+        self._progress.count(sum(self._finished.values()))

@@ -1,0 +1,185 @@
+"""Tuning from start to end: check, run the trials that are missing, write tuned.yaml."""
+
+import logging
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import optuna
+import pandas as pd
+from rich.console import Console
+
+from fedbench.engine.fast.fast_paths import choose_paths
+from fedbench.experiments.output import (
+    Folder,
+    check_room,
+    explaining_a_full_disk,
+    first_writing,
+    output_path,
+)
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.tuning import summary
+from fedbench.experiments.tuning.candidates import Candidates, Stage
+from fedbench.experiments.tuning.plots import write_plot
+from fedbench.experiments.tuning.storage import JOURNAL, open_storage
+from fedbench.experiments.tuning.study import Study
+from fedbench.experiments.tuning.trial_progress import TrialProgress
+from fedbench.experiments.tuning.trial_scheduler import TrialScheduler
+from fedbench.experiments.tuning.tuned_spec import write_tuned_spec
+from fedbench.experiments.workers.factory import make_pool
+from fedbench.experiments.workers.job import Job
+from fedbench.experiments.workers.pool import WorkerPool
+from fedbench.experiments.workers.staging import staging_folder
+from fedbench.report.formats import csv_text
+from fedbench.report.terminal import make_console
+from fedbench.spec.source import SpecLike, SpecSource, read_spec
+from fedbench.store.folders import OutputFolder
+from fedbench.utils.disk import write_atomically
+from fedbench.utils.errors import InputError
+from fedbench.utils.text import count
+
+MAX_TRIALS = 10_000
+
+
+class Tuned:
+    """What `fedbench.tune` returns. As a path it is tuned.yaml, so `fedbench.sweep` takes it."""
+
+    def __init__(self, spec: Path, trials: pd.DataFrame, crashes: int) -> None:
+        self.spec, self.trials, self.crashes = spec, trials, crashes
+
+    def __fspath__(self) -> str:
+        return str(self.spec)
+
+
+def tune(
+    spec: SpecLike,
+    trials: int,
+    out: Folder | None = None,
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+    fast: str | Iterable[str] = "auto",
+    storage: str | None = None,
+    runs_per_gpu: int = 1,
+    ray: str | None = None,
+) -> Tuned:
+    """Bring every entry's study to `trials` finished trials, and write `out`/tuned.yaml.
+
+    A wrong spec raises InputError before any trial. A trial that crashes raises nothing.
+    """
+    source = read_spec(spec)
+    with make_pool(device, workers, runs_per_gpu, ray) as pool:
+        return Tuner(source, trials, out, pool, fast).run(make_console(), storage)
+
+
+class Tuner:
+    """Making one checks and plans everything, and writes nothing to its folder."""
+
+    def __init__(
+        self,
+        source: SpecSource,
+        trials: int,
+        out: Folder | None,
+        pool: WorkerPool,
+        fast: str | Iterable[str],
+    ) -> None:
+        if not (isinstance(trials, int) and 1 <= trials <= MAX_TRIALS):
+            problem = f"should be a whole number from 1 to {MAX_TRIALS:,}, not {trials!r}"
+            raise InputError(problem, "trials")
+        self._source, self._budget, self._pool = source, trials, pool
+        self._device = pool.choose_device()
+        self._fast = choose_paths(fast, self._device)
+        self._out = output_path(out, source.name)
+        OutputFolder(self._out).check_format()
+        # With no fedbench.json, so that no leaderboard can take validation for test accuracy.
+        self._folder = OutputFolder(self._out.resolve() / "tuning")
+        self._candidates = Candidates(source)
+        runs = [each.run for each in self._candidates.all]
+        threads = max(run.train.threads for run in runs)
+        self._workers = pool.choose_size(threads)
+        self._room = sum(sorted(run.checkpoint_bytes for run in runs)[-(self._workers or 1) :])
+        self._crashes = 0
+
+    def run(self, console: Console, url: str | None) -> Tuned:
+        path, file = self._folder.path, self._out / "tuned.yaml"
+        with explaining_a_full_disk(self._out), _quiet_optuna():
+            with first_writing(self._out):
+                for name in ("locks", "plots"):
+                    (path / name).mkdir(parents=True, exist_ok=True)
+                check_room(self._out, self._room)
+                storage = open_storage(path, url)
+            with staging_folder(path) as stage:
+                studies = self._complete(self._candidates.first_stage(), storage, stage, console)
+                studies += self._complete(self._candidates.second_stage(), storage, stage, console)
+            if is_tuned := any(each.values for each in self._candidates.all):
+                with first_writing(self._out):
+                    write_tuned_spec(
+                        file, self._source, self._candidates.seed, self._candidates.all
+                    )
+            for study in (study for study in studies if study.best()):
+                write_plot(study, path / "plots")
+            trials = summary.trials_frame(studies)
+            rows = [tuple(trials.columns), *trials.itertuples(index=False, name=None)]
+            write_atomically(path / "trials.csv", csv_text(rows).encode())
+            summary.print_summary(console, studies)
+            for caution in (each for study in studies for each in summary.cautions(study)):
+                warnings.warn(caution, stacklevel=1)
+            places = f"Plots and trials.csv are in {self._out / 'tuning'}"
+            if not url:
+                places += f", and studies in {self._out / 'tuning' / JOURNAL}"
+            end = (
+                f"Written to {file}. {places}" if is_tuned else "No trial ended; nothing was tuned"
+            )
+            console.print(end, soft_wrap=True)
+            return Tuned(file, trials, self._crashes)
+
+    def _complete(
+        self, plans: Stage, storage: optuna.storages.BaseStorage, stage: Path, console: Console
+    ) -> list[Study]:
+        locks = self._folder.path / "locks"
+        studies = [Study(plan, self._budget, storage, locks) for plan, _ in plans]
+        if studies:
+            self._train(studies, stage, console)
+        for study, (_, candidates) in zip(studies, plans, strict=True):
+            best = study.best()
+            finished = len(study.finished()) if best else 0
+            for each in candidates:
+                each.values |= study.values(best) if best else {}
+                each.trials = min(finished, self._budget if each.trials is None else each.trials)
+        return studies
+
+    def _train(self, studies: Sequence[Study], stage: Path, console: Console) -> None:
+        def job(run: PlannedRun) -> Job:
+            folder = self._folder.run(run.record.run_id)
+            staged = Job.stage(
+                run, folder, stage, self._device, self._fast, is_remote=self._pool.is_remote
+            )
+            return replace(staged, is_trial=True)
+
+        finished = sum(len(study.finished()) for study in studies)
+        total = len(studies) * self._budget
+        held = sorted({len(study.plan.run.data.y_test) for study in studies})
+        console.print(
+            f"{self._source.name}: {len(studies)} × {count(self._budget, 'trial')} in "
+            f"{self._out}, {finished} finished, scored on {' or '.join(map(str, held))} "
+            "validation images",
+            soft_wrap=True,
+        )
+        with TrialProgress(console, finished, total) as progress:
+            scheduler = TrialScheduler(studies, self._candidates, job, progress)
+            scheduler.complete(self._pool, self._workers, stage)
+        self._crashes += scheduler.crashes.total()
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(before)

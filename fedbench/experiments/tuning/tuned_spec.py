@@ -1,0 +1,68 @@
+"""tuned.yaml: the spec as it was given, and under `tuned` the values found for each entry."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedbench.experiments.tuning.candidates import Candidate
+from fedbench.registry.entry import plain
+from fedbench.spec.schema import Spec, Tune
+from fedbench.spec.source import SpecSource
+from fedbench.spec.yaml_text import write_yaml
+from fedbench.utils.disk import write_atomically
+from fedbench.utils.validation import match_key_case
+
+HEADER = "# `fedbench tune` wrote this, and will overwrite it. Run it with `fedbench sweep`.\n"
+
+
+def write_tuned_spec(
+    file: Path, source: SpecSource, seed: int, candidates: Sequence[Candidate]
+) -> None:
+    given, options = plain(match_key_case(source.raw, Spec.model_fields)), source.spec.tune
+    root = source.paths.folder.resolve()
+    spec: dict[str, Any] = {
+        "name": f"{source.name}-tuned",
+        "root": os.path.relpath(root, file.resolve().parent),
+    }
+    # Tuned runs are not what a publication's figures are for.
+    left_out = ("name", "root", "reported")
+    spec |= {key: value for key, value in given.items() if key not in left_out}
+    if source.folder.resolve() != root and source.spec.plugins:
+        spec["plugins"] = [str(source.folder / plugin) for plugin in source.spec.plugins]
+    entries = [_entry(each, options) for each in candidates if each.values]
+    spec["tuned"] = {
+        "objective": options.objective,
+        "mode": options.mode,
+        "seed": seed,
+        "entries": entries,
+    }
+    write_atomically(file, (HEADER + write_yaml(spec)).encode())
+
+
+def _entry(candidate: Candidate, options: Tune) -> dict[str, Any]:
+    budget: dict[str, Any] = {"trials": candidate.trials, "rounds": candidate.run.train.rounds}
+    if terms := ", ".join(_terms(candidate, options)):
+        budget["terms"] = terms
+    entry: dict[str, Any] = {
+        "cell": dict(candidate.labels),
+        "budget": budget,
+        "basis": candidate.basis,
+    }
+    for name, value in candidate.values.items():
+        section, option = name.split(".", 1)
+        entry.setdefault(section, {})[option] = value
+    return entry
+
+
+def _terms(candidate: Candidate, options: Tune) -> Iterator[str]:
+    """Of the recipe, which all entries have, so that a leaderboard can tell unequal searches."""
+    recipe = {each.name: each for each in candidate.space if each.name.startswith("train.")}
+    yield from (str(each) for each in recipe.values() if each.key)
+    for name in candidate.run.cell.default_ranges:
+        if name.startswith("train.") and name not in recipe:
+            yield f"{name.removeprefix('train.')} fixed"
+    if options.validation != Tune.model_fields["validation"].default:
+        yield f"validation {options.validation:g}"
+    if not options.prune:
+        yield "no pruning"

@@ -1,0 +1,77 @@
+"""A planned run as a worker process receives it."""
+
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from filelock import Timeout
+
+from fedbench.engine import hardware
+from fedbench.engine.federation import ClientStates, Federation
+from fedbench.engine.run import OnRound, Run
+from fedbench.engine.setup import RunSetup
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.experiments.workers import staging
+from fedbench.store.folders import RunFolder
+from fedbench.utils.disk import is_full
+
+
+@dataclass(frozen=True)
+class Job:
+    """It is small, since it has its data and its pretrained weights as paths."""
+
+    folder: RunFolder
+    data: staging.StagedData
+    setup: RunSetup
+    is_trial: bool = False  # Tuning needs only the curve, so a trial keeps no weights.
+
+    @classmethod
+    def stage(
+        cls,
+        run: PlannedRun,
+        folder: RunFolder,
+        stage: Path,
+        device: str,
+        fast: tuple[str, ...],
+        *,
+        is_remote: bool = False,
+    ) -> Self:
+        """Write the run's data and weights to `stage`, unless another run's are the same."""
+        weights = run.model.weights
+        setup = RunSetup(
+            partition=run.partition,
+            model_spec=run.model.model_spec,
+            pretrained=staging.stage_weights(weights, stage) if weights else None,
+            algorithm=run.algorithm.entry,
+            algorithm_options=run.algorithm.options,
+            train=run.train,
+            seed=run.seed,
+            device=torch.device(device),
+            fast_paths=fast,
+        )
+        return cls(folder, staging.StagedData.write(run.data, stage, is_remote=is_remote), setup)
+
+    def run(self, on_round: OnRound, *, wait: bool) -> bool:
+        """Returns False if another sweep is training this run, and we are not to wait for it."""
+        try:
+            claim = self.folder.lock().acquire(blocking=wait)
+        except Timeout:
+            return False
+        with claim, hardware.repeatable(self.setup.device, self.setup.train.threads):
+            if self.folder.state_or_new().is_final:
+                return True
+            try:
+                run = Run(self.setup, self.data.open(), self.folder)
+                run.train(on_round, keep_model=not self.is_trial)
+            except Exception as error:
+                if is_full(error):  # The run is not at fault, and the next would meet it too.
+                    raise
+                summary = f"{type(error).__name__}: {error}"
+                self.folder.mark_failed(summary, traceback.format_exc())
+        return True
+
+    def federation(self, client_states: ClientStates) -> Federation:
+        """The untrained federation, for a tool that drives the rounds itself."""
+        return self.setup.build_federation(self.data.open(), client_states)

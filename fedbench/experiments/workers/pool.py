@@ -1,0 +1,172 @@
+"""Giving jobs to workers, which stay warm from one job to the next.
+
+It imports no torch, so that a worker can load its own while the caller plans.
+"""
+
+import queue
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from fedbench.experiments.workers.process import EventQueue, Worker, WorkerProcess, visible_gpu
+from fedbench.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from fedbench.experiments.workers.job import Job
+
+MAX_LOST_WORKERS = 3  # of a run's worker in a row, before the run is taken to be the cause
+SECONDS_BEFORE_WARNING = 60
+
+
+class Task(NamedTuple):
+    """Its callbacks run in the caller's thread."""
+
+    job: "Job"
+    wait: bool  # for the job's run, if another sweep has it
+    on_round: Callable[[int, float | None], bool | None]  # True stops the run
+    on_end: Callable[[bool], None]  # False if the run was left to the other sweep
+
+
+class WorkerPool:
+    """On this machine. With no workers, jobs run in this process, where a debugger reaches them."""
+
+    is_remote = False
+
+    def __init__(self, device: str, workers: int | None, runs_per_gpu: int = 1) -> None:
+        for name, value, least in (("workers", workers or 0, 0), ("runs_per_gpu", runs_per_gpu, 1)):
+            if not (isinstance(value, int) and value >= least):
+                raise InputError(f"should be a whole number, {least} or more, not {value!r}", name)
+        self._device, self._workers = str(device).casefold(), workers  # as they were asked for
+        self._runs_per_gpu, self._gpus = runs_per_gpu, 0
+        self._events: EventQueue = queue.SimpleQueue()
+        self._waiting: deque[Task] = deque()
+        self._starting: list[Worker] = []  # on a cluster, which may have no room for them yet
+        self._idle: list[Worker] = []
+        self._busy: dict[Worker, Task] = {}
+        self._gpu_of: dict[Worker, int] = {}
+        self._lost_workers: Counter[Path] = Counter()
+        self._failed_starts = 0
+
+    def __enter__(self) -> Self:
+        if self._workers != 0:
+            self._start_worker()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in (*self._starting, *self._idle, *self._busy):
+            worker.stop()
+
+    def choose_device(self) -> str:
+        from fedbench.engine import hardware
+
+        self._gpus = 0 if self._device == "cpu" else hardware.gpus()
+        return hardware.choose_device(self._device, self._gpus, "torch finds no GPU")
+
+    def choose_size(self, threads: int) -> int:
+        """How many runs at once. Call it after `choose_device`."""
+        from fedbench.engine import hardware
+
+        if self._workers is not None:
+            return self._workers
+        return self._gpus * self._runs_per_gpu or hardware.default_workers(threads)
+
+    def check(self, jobs: Iterable["Job"], stage: Path) -> None:
+        """Refuse, before any trains, entries that cannot travel."""
+        if self._workers != 0:
+            for job in {job.setup.entries: job for job in jobs}.values():
+                self._pack(job)
+
+    def work(self, size: int, next_task: Callable[[], Task | None]) -> None:
+        """Until no job runs and `next_task` has none."""
+        if not size:
+            while task := next_task():
+                task.on_end(task.job.run(_on_one_core(task), wait=task.wait))
+            return
+        while True:
+            while len(self._busy) + len(self._waiting) < size and (task := next_task()):
+                self._waiting.append(task)
+            while self._waiting and (self._idle or len(self._starting) < len(self._waiting)):
+                if self._idle:
+                    self._assign(self._waiting.popleft())
+                else:
+                    self._start_worker()
+            if not (self._busy or self._waiting):
+                return
+            while self._idle:  # their cores go to the runs that are left
+                self._idle.pop().stop()
+            self._handle_event(size)
+
+    def _start_worker(self) -> None:
+        """On the card that has the fewest."""
+        taken = Counter(self._gpu_of[worker] for worker in self._busy)
+        gpu = min(range(self._gpus or 1), key=taken.__getitem__)
+        worker = WorkerProcess(self._events, "" if self._device == "cpu" else visible_gpu(gpu))
+        self._gpu_of[worker] = gpu
+        self._idle.append(worker)
+
+    def _pack(self, job: "Job") -> bytes:
+        from fedbench.experiments.workers.transport import pack
+
+        return pack(job, with_files=self.is_remote)
+
+    def _assign(self, task: Task) -> None:
+        self._busy[worker := self._idle.pop()] = task
+        worker.send((self._pack(task.job), task.wait))
+
+    def _handle_event(self, size: int) -> None:
+        try:
+            timeout = None if self._busy else SECONDS_BEFORE_WARNING
+            worker, (kind, *details) = self._events.get(timeout=timeout)
+        except queue.Empty:
+            warnings.warn("waiting for the cluster to have room for a run", stacklevel=1)
+            return
+        if kind == "fatal":
+            raise details[0]
+        if worker in self._starting:
+            self._admit(worker, None if kind == "ready" else details[-1])
+        elif worker not in self._busy:
+            return  # the last word of one that was stopped
+        elif kind == "round":
+            cores, spare = divmod(size, len(self._busy))
+            cores = 1 if self.is_remote else cores + (list(self._busy).index(worker) < spare)
+            worker.send(0 if self._busy[worker].on_round(*details) else cores)
+        else:
+            self._release(worker, kind, details)
+
+    def _admit(self, worker: Worker, fault: str | None) -> None:
+        self._starting.remove(worker)
+        self._failed_starts = 0 if fault is None else self._failed_starts + 1
+        if fault is None:
+            self._idle.append(worker)
+        elif self._failed_starts > MAX_LOST_WORKERS * (1 + len(self._starting)):
+            raise InputError(f"no worker starts: {fault}", "ray")
+
+    def _release(self, worker: Worker, kind: str, details: list[Any]) -> None:
+        task = self._busy.pop(worker)
+        folder = task.job.folder
+        if kind != "ended" or folder.state_or_new().status == "failed":
+            worker.stop()  # a CUDA error, for one, would spoil every later run in it
+        else:
+            self._idle.append(worker)
+        if kind == "lost" and self.is_remote and self._may_retry(task, details[0]):
+            self._waiting.appendleft(task._replace(wait=True))
+            return
+        if kind != "ended":
+            folder.mark_failed_if_free(details[0], details[-1])
+        task.on_end(kind != "ended" or details[0])
+
+    def _may_retry(self, task: Task, cause: str) -> bool:
+        """Losses are counted at each checkpoint anew, since a long run may outlive many nodes."""
+        folder = task.job.folder
+        self._lost_workers[place := folder.path / str(folder.state_or_new().rounds_done)] += 1
+        if self._lost_workers[place] >= MAX_LOST_WORKERS:
+            return False
+        warnings.warn(f"run {folder.path.name} goes on from its checkpoint: {cause}", stacklevel=1)
+        return True
+
+
+def _on_one_core(task: Task) -> Callable[[int, float | None], int]:
+    """The caller's process is never forked."""
+    return lambda rounds_done, accuracy: 0 if task.on_round(rounds_done, accuracy) else 1

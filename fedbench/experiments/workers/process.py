@@ -1,0 +1,72 @@
+"""The sweep's handle on one worker. A worker that dies costs its own run and no other."""
+
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Protocol, TypeAlias
+
+Event = tuple[Any, ...]  # a kind, and its details
+EventQueue: TypeAlias = "queue.SimpleQueue[tuple[Worker, Event]]"
+
+# glibc gives large blocks back at once, so each step would fault all of its pages in again.
+MALLOC = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in (f"mmap_threshold={2**25}", f"trim_threshold={2**30}", "hugetlb=1")
+)
+
+
+class Worker(Protocol):
+    def send(self, message: object) -> None: ...
+    def stop(self) -> None: ...
+
+
+def visible_gpu(number: int) -> str:
+    """How CUDA_VISIBLE_DEVICES names the GPU that torch gives this number here."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return str(number) if visible is None else visible.split(",")[number].strip()
+
+
+class WorkerProcess:
+    def __init__(self, events: EventQueue, gpu: str | None) -> None:
+        """With "" it sees no GPU, which it must not if it is to fork. With None it sees ours."""
+        environment = {"GLIBC_TUNABLES": MALLOC} | dict(os.environ)
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        if gpu is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = gpu
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fedbench.experiments.workers.worker_main"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+        )
+        threading.Thread(target=self._listen, args=(events,), daemon=True).start()
+
+    def send(self, message: object) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # its death is news of its own
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def stop(self) -> None:
+        assert self._process.stdin
+        self._process.kill()
+        self._process.wait()
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def _listen(self, events: EventQueue) -> None:
+        assert self._process.stdout
+        with self._process.stdout as reports, suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                events.put((self, pickle.load(reports)))
+        events.put((self, ("lost", _describe_death(self._process.wait()))))
+
+
+def _describe_death(code: int) -> str:
+    if code == -9:
+        return "the worker was killed, perhaps for lack of memory; try fewer workers"
+    return f"the worker died with exit code {code}"

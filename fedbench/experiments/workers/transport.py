@@ -1,0 +1,73 @@
+"""How a job travels to a worker. Nothing here is ever stored."""
+
+import inspect
+import io
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from fedbench.data.cache import cache_folder
+from fedbench.experiments.workers.job import Job
+from fedbench.registry.entry import Entry
+from fedbench.registry.plugins import home_of, load_file
+from fedbench.registry.sources import code_files
+from fedbench.utils.disk import write_atomically
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import bytes_digest, digest
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, buffer: io.BytesIO, with_files: bool) -> None:
+        super().__init__(buffer)
+        self._with_files = with_files
+
+    def reducer_override(self, value: object) -> Any:
+        if not (isinstance(value, Entry) and (file := value.plugin)):
+            return super().reducer_override(value)
+        which = value.kind, value.name, value.version
+        if not self._with_files:
+            return _load_again, (file, *which)
+        sources = {each.relative_to(file.parent): each.read_bytes() for each in code_files(file)}
+        return _load_copy, (sources, file.name, *which)
+
+
+def pack(job: Job, *, with_files: bool) -> bytes:
+    """An entry from a file goes as its path, or to another machine as its files. One that the
+    program defined goes as its code, so that a script needs no `__main__` guard."""
+    own = [entry for entry in job.setup.entries if not entry.plugin]
+    modules = {
+        inspect.getmodule(entry.factory) for entry in own if home_of(entry.factory) == entry.file
+    }
+    buffer = io.BytesIO()
+    with ExitStack() as stack:
+        for module in filter(None, modules):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            _Pickler(buffer, with_files).dump(job)
+        except Exception as error:  # whatever an object's own __reduce__ raises
+            raise InputError(
+                f"{job.setup.model_spec.entry.name} with {job.setup.algorithm.name} cannot be "
+                f"sent to a worker ({error}); move your entries to a file under `plugins:`, "
+                "or pass workers=0"
+            ) from error
+    return buffer.getvalue()
+
+
+def _load_copy(sources: dict[Path, bytes], name: str, *which: str) -> Entry:
+    content = digest({str(path): bytes_digest(source) for path, source in sources.items()})
+    folder = cache_folder("plugins") / content
+    for path, source in sources.items():
+        if not (copy := folder / path).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(copy, source)
+    return _load_again(folder / name, *which)
+
+
+def _load_again(file: Path, kind: str, name: str, version: str) -> Entry:
+    for entry in load_file(file):
+        if (entry.kind, entry.name, entry.version) == (kind, name, version):
+            return entry
+    raise RuntimeError(f"{file} changed after the sweep began; sweep again to train the new code")

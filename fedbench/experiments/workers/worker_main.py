@@ -1,0 +1,64 @@
+"""A worker process: takes jobs on stdin and reports on stdout, until its sweep goes away."""
+
+import gc
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from importlib import import_module
+from typing import Any, BinaryIO
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # sent to all, and the sweep decides what ends
+        signal.signal(number, signal.SIG_IGN)
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    # The pipes become ours alone: what a plug-in prints goes to stderr.
+    tasks, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(tasks, messages), daemon=True).start()
+
+    def report(*message: Any) -> None:
+        pickle.dump(message, reports)
+        reports.flush()
+
+    def on_round(*events: Any) -> Any:
+        report("round", *events)
+        return messages.get()
+
+    from fedbench.utils.disk import is_full  # NumPy takes long enough to load for a signal to come
+
+    import_module("fedbench.experiments.workers.job")  # while the sweep is still planning
+    import_module("timm")
+    gc.freeze()  # or every full collection walks all that was imported, and unshares it from forks
+
+    while True:
+        packed, wait = messages.get()
+        try:
+            claimed = pickle.loads(packed).run(on_round, wait=wait)
+        except Exception as error:
+            if is_full(error):
+                report("fatal", error)
+            else:
+                report("crashed", f"{type(error).__name__}: {error}", traceback.format_exc())
+        else:
+            report("ended", claimed)
+
+
+def _listen(tasks: BinaryIO, messages: queue.SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            messages.put(pickle.load(tasks))
+    finally:
+        os._exit(0)  # the pipe closes however the sweep ends, even by kill -9
+
+
+if __name__ == "__main__":
+    main()

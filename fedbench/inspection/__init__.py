@@ -1,1 +1,0 @@
-"""`fedbench inspect` and `list`: what entries there are, what they cost, how data is skewed."""

@@ -1,0 +1,109 @@
+"""All that it takes to build the same model again, here or in a worker."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import nn
+
+from fedbench.models.norms import replace_norms
+from fedbench.models.sweep_weights import from_sweep
+from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file, from_hub
+from fedbench.registry.entry import Entry
+from fedbench.registry.lookup import Registry
+from fedbench.spec.choices import expand
+from fedbench.utils.errors import InputError, at, plugin_errors
+from fedbench.utils.paths import Paths
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    entry: Entry
+    options: dict[str, Any]
+    num_classes: int
+    image_size: int | None  # None leaves it to the architecture
+    image_shape: tuple[int, int] | None = None  # of the dataset, where there is one
+
+    def build(self) -> nn.Module:
+        """The model with random weights, drawn from torch's global generator."""
+        supplied = {"num_classes": self.num_classes}
+        if size := self._size_argument():
+            supplied["image_size"] = size
+        model = self.entry.call(self.options, **supplied)
+        if not isinstance(model, nn.Module):
+            raise InputError(
+                f"{self.entry.name} should return a torch.nn.Module, not {type(model).__name__}"
+            )
+        model.float()
+        shape = self.input_shape(model)
+        if shape and any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
+            with plugin_errors(self.entry.file, "sizing the lazy layers"), torch.no_grad():
+                model.eval()(torch.zeros(2, 3, *shape))
+        if self._norm:
+            replace_norms(model, self._norm)
+        return model.train()
+
+    def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
+        """Height and width: as asked for, or else the model's own, or else the dataset's."""
+        size = self._size_argument() or getattr(model, "image_size", None)
+        if isinstance(size, tuple | list):
+            if len(set(size)) != 1:
+                raise InputError(f"the model's image_size is {size}; only squares are supported")
+            size = size[0]
+        return (size, size) if isinstance(size, int) else self.image_shape
+
+    def head(self, model: nn.Module) -> Head:
+        return find_head(model, replace(self, num_classes=self.num_classes + 1).build())
+
+    def pretrained(self, model: nn.Module, source: bool | Path) -> Pretrained:
+        with at("pretrained"):
+            if not isinstance(source, Path):
+                return self._fit_with_own_norms(from_hub(model), model)
+            if source.is_dir():
+                weights = from_sweep(source, self.entry.describe(self.options))
+                return fit(weights, model, self.head(model))
+            weights = from_file(source)
+            try:
+                return fit(weights, model, self.head(model))
+            except InputError:
+                return self._fit_with_own_norms(weights, model)
+
+    def _fit_with_own_norms(self, weights: Pretrained, model: nn.Module) -> Pretrained:
+        """Weights that were trained before `norm` replaced any layer, and which then say so."""
+        if not self._norm:
+            return fit(weights, model, self.head(model))
+        own = replace(self, options=self.options | {"norm": None}).build()
+        weights = fit(weights, own, self.head(model))
+        if list(map(type, own.modules())) == list(map(type, model.modules())):
+            return weights
+        wanted = model.state_dict()
+        tensors = {name: tensor for name, tensor in weights.tensors.items() if name in wanted}
+        return replace(weights, tensors=tensors, tag=f"{weights.tag} with another norm")
+
+    @property
+    def _norm(self) -> str | None:
+        return self.entry.common_options(self.options).get("norm")
+
+    def _size_argument(self) -> int | None:
+        size = self.image_size or self.entry.default_of("image_size")
+        if size is not ...:
+            return cast(int | None, size)
+        if not self.image_shape or len(set(self.image_shape)) > 1:
+            raise InputError(f"{self.entry.name} needs the side of square images; set image_size")
+        return self.image_shape[0]
+
+
+def create_model(
+    name: str, num_classes: int, *, image_size: int | None = None, **options: Any
+) -> nn.Module:
+    """A registered architecture, with the options that a spec would give it."""
+    if "grid" in options:
+        raise InputError("belongs in a spec; call create_model once for each value", "grid")
+    (choice,) = expand("architecture", {"name": name, **options}, (), Registry(), Paths())
+    model_spec = ModelSpec(choice.entry, choice.options, num_classes, image_size)
+    model = model_spec.build()
+    if choice.pretrained:
+        weights = model_spec.pretrained(model, choice.pretrained)
+        model.load_state_dict(weights.tensors, strict=False)
+    return model

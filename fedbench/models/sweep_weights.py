@@ -1,0 +1,58 @@
+"""Pretrained weights from another sweep's folder, found by the architecture that they are for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedbench.models.weights import Pretrained, from_file
+from fedbench.spec.display import show_options
+from fedbench.store.folders import OutputFolder
+from fedbench.store.runs import read_runs
+from fedbench.utils.errors import InputError, MissingInput
+from fedbench.utils.text import count
+
+# These change how a model trains, and not what its weights mean.
+TRAINING_OPTIONS = ("drop_path", "dropout")
+
+
+def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
+    """`wanted` describes the architecture as a run's settings do."""
+    folder = OutputFolder(path)
+    folder.sweep_record()
+    runs = [
+        run.record
+        for run in read_runs(folder)
+        if run.state.status == "done"  # superseded too: a later trial run must not stand in for it
+        if _shape(run.record.settings["architecture"]) == _shape(wanted)
+    ]
+    if not runs:
+        name, options = _shape(wanted)
+        raise MissingInput(
+            f"{path} has no finished run of {name} ({show_options(options)}); train one"
+        )
+    record, stored = runs[0], folder.run(runs[0].run_id)
+    if len(runs) > 1:
+        raise InputError(
+            f"{path} has {len(runs)} finished runs of this architecture; give the file of one, "
+            f"such as {stored.weights_file}, or delete the others' folders"
+        )
+    if stored.local_weights_file(0).exists():
+        raise InputError(
+            f"in {path}, some layers stayed with the clients, so there is no one trained model; "
+            "pre-train with another algorithm"
+        )
+    if record.settings["architecture"]["version"] != wanted["version"]:
+        raise InputError(
+            f"{wanted['name']} has changed since {path} trained it; train it again or, if the "
+            f"change does not matter, give {stored.weights_file}"
+        )
+    recipe = record.settings["train"]
+    tag = f"{count(recipe['rounds'], 'round')} on {record.labels.dataset} {record.run_id[:6]}"
+    return replace(from_file(stored.weights_file), tag=tag, mean=recipe["mean"], std=recipe["std"])
+
+
+def _shape(architecture: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    options = architecture["options"].items()
+    kept = {name: v for name, v in options if name not in TRAINING_OPTIONS and v is not None}
+    return architecture["name"], kept

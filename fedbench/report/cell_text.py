@@ -1,0 +1,54 @@
+"""A cell's figures as a table prints them, with what went wrong beside them."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from fedbench.report.cell_result import CellResult
+from fedbench.report.statistics import Estimate
+from fedbench.utils.text import short
+
+
+def accuracy(cell: CellResult) -> str:
+    return _with_remarks(percent(cell.estimate), failures(cell))
+
+
+def percent(found: Estimate) -> str:
+    mean = f"{100 * found.mean:z.2f}" if found.n else ""
+    return f"{mean} ± {100 * found.margin:.2f}" if found.n > 1 else mean
+
+
+def p_value(p: float) -> str:
+    return "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def balanced(cell: CellResult) -> str:
+    mean = cell.mean_of("balanced_accuracy")
+    return _with_remarks("" if math.isnan(mean) else f"{100 * mean:.2f}", failures(cell))
+
+
+def rounds(cell: CellResult) -> str:
+    return _to_target(cell, f"{cell.rounds_to_target:g}")
+
+
+def tms(cell: CellResult) -> str:
+    return _to_target(cell, short(cell.tms))
+
+
+def _to_target(cell: CellResult, value: str) -> str:
+    if not cell.ended:
+        value = ""
+    elif math.isinf(cell.rounds_to_target):
+        value = "∞"
+    some = [f"{cell.reached} of {cell.ended} reached"] if 0 < cell.reached < cell.ended else []
+    return _with_remarks(value, [*some, *failures(cell)])
+
+
+def failures(cell: CellResult) -> Iterator[str]:
+    for status, word in (("diverged", "diverged"), ("failed", "failed"), ("running", "unfinished")):
+        if number := cell.statuses[status]:
+            yield word if len(cell.runs) == 1 else f"{number} of {len(cell.runs)} {word}"
+
+
+def _with_remarks(value: str, remarks: Iterable[str]) -> str:
+    said = ", ".join(remarks)
+    return f"{value} ({said})" if value and said else value or said

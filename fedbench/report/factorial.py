@@ -1,0 +1,55 @@
+"""The largest part of a table in which every architecture met every algorithm on the same seeds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedbench.report.cell_result import CellResult
+from fedbench.utils.text import count, listed
+
+
+class Factorial(NamedTuple):
+    labels: tuple[list[str], list[str]]  # of architectures and of algorithms
+    seeds: list[int]
+    accuracies: NDArray[np.float64]  # by all three
+    note: str  # of what it leaves out
+    is_fair: bool  # no entry was left out for losing a seed, which would flatter the rest of it
+
+
+def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
+    """It drops the rows that have gaps, or else the columns. None if under 2 × 2 is left."""
+    found = {
+        (cell.record.labels.architecture, cell.record.labels.algorithm): cell.accuracies
+        for cell in cells
+        if cell.is_ranked
+    }
+    rows, columns = (list(dict.fromkeys(pair[axis] for pair in found)) for axis in (0, 1))
+    whole_rows = [row for row in rows if all((row, column) in found for column in columns)]
+    whole_columns = [column for column in columns if all((row, column) in found for row in rows)]
+    options = [
+        pair for pair in ((rows, whole_columns), (whole_rows, columns)) if min(map(len, pair)) > 1
+    ]
+    if not options:
+        return None
+    rows, columns = max(options, key=lambda pair: len(pair[0]) * len(pair[1]))
+    kept = [found[row, column] for row in rows for column in columns]
+    if not (seeds := sorted(set(kept[0]).intersection(*kept))):
+        return None
+    accuracies = np.array([[each[seed] for seed in seeds] for each in kept])
+    rivals = [cell for cell in cells if not cell.is_pooled]
+    left_out = [
+        label
+        for kind, whole in (("architecture", rows), ("algorithm", columns))
+        for label in dict.fromkeys(getattr(cell.record.labels, kind) for cell in rivals)
+        if label not in whole
+    ]
+    is_fair = all(cell.is_whole for cell in rivals)
+    cause = "a gap in the table" if is_fair else "a lost seed"
+    note = f" Left out for {cause}: {listed(left_out)}." if left_out else ""
+    if any(len(each) > len(seeds) for each in kept):
+        note += f" Only the {count(len(seeds), 'seed')} that all have are counted."
+    return Factorial(
+        (rows, columns), seeds, accuracies.reshape(len(rows), len(columns), -1), note, is_fair
+    )

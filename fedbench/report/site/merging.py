@@ -1,0 +1,95 @@
+"""The runs of several folders as one set of records, with nothing of the machines' own in it."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fedbench.report.leaderboards import table_of
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import Labels
+from fedbench.store.runs import StoredRun, read_runs
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import digest
+
+# The folders of an absolute path, where one can start. Those after the first may hold a space.
+_FOLDERS = re.compile(
+    r"""(?:^|(?<=[\s"'=(\[]))(?:file://|~|[A-Za-z]:)?[/\\][^\s/\\'"]+[/\\]"""
+    r"""(?:(?:[\w-]+ )?[^\s/\\'"]+[/\\])*"""
+)
+
+
+def merge(folders: Sequence[OutputFolder]) -> tuple[list[StoredRun], int]:
+    """The runs, and how many were superseded.
+
+    One that is in several folders counts once: the first that has ended, or else the furthest.
+    """
+    runs: dict[tuple[str, int], StoredRun] = {}
+    origins: dict[str, int] = {}
+    left_out = 0
+    for number, folder in enumerate(folders, 1):
+        found = read_runs(folder)
+        old = sum(run.superseded for run in found)
+        left_out += old + folder.sweep_record().left_out
+        if old:
+            warnings.warn(
+                f"left out {old} of the runs in {folder.path}, which a later sweep replaced",
+                stacklevel=1,
+            )
+        for run in (run for run in found if not run.superseded):
+            origins.setdefault(run.record.settings_id, number)
+            held = runs.setdefault(seat := (run.record.settings_id, run.seed), run)
+            if held.record.run_id != run.record.run_id:
+                raise InputError(
+                    f"run {run.record.run_id} in {folder.path} has the settings and seed of run "
+                    f"{held.record.run_id}, but another partition; publish the folders apart"
+                )
+            if _progress(run) > _progress(held):
+                runs[seat] = run
+    if not runs:
+        raise InputError(f"{folders[0].path} holds no run; sweep first")
+    merged = list(runs.values())
+    _name_apart(merged, origins)
+    for position, run in enumerate(merged):
+        run.record.listed_at, run.record.position = 0.0, position
+        _forget_paths(run)
+    return merged, left_out
+
+
+def _progress(run: StoredRun) -> tuple[bool, int]:
+    return run.state.is_final, 0 if run.state.is_final else run.state.rounds_done
+
+
+def _name_apart(runs: Sequence[StoredRun], origins: Mapping[str, int]) -> None:
+    """The same settings get the same labels, and other settings in that place get their own."""
+    labels: dict[str, Labels] = {}
+    holders: dict[object, dict[str, dict[str, Any]]] = defaultdict(dict)
+    for record in (run.record for run in runs):
+        record.labels = labels.setdefault(record.settings_id, record.labels)
+        holders[table_of(record), record.labels][record.settings_id] = record.settings
+    for record in (run.record for run in runs):
+        if len(rivals := holders[table_of(record), record.labels].values()) > 1:
+            rows = {digest([each["architecture"], each["train"]]) for each in rivals}
+            kind = "architecture" if len(rows) > 1 else "algorithm"
+            name = f"{getattr(record.labels, kind)} [folder {origins[record.settings_id]}]"
+            record.labels = record.labels.model_copy(update={kind: name})
+
+
+def _forget_paths(run: StoredRun) -> None:
+    state, record = run.state, run.record
+    if state.error and state.status == "failed":  # an exception's message may hold anything
+        state.error = _FOLDERS.sub("", state.error.partition(":")[0])
+    state.declined_paths = {
+        name: why.partition(":")[0] for name, why in state.declined_paths.items()
+    }
+    record.note = _FOLDERS.sub("", record.note)
+    if record.reported:
+        record.reported.changes = [_FOLDERS.sub("", each) for each in record.reported.changes]
+    # Its settings make its id, so they cannot be changed.
+    if path := _FOLDERS.search(record.model_dump_json(include={"settings", "spec", "labels"})):
+        warnings.warn(
+            f"the site will show {path[0]}, which an option or label holds as text; a plug-in's "
+            "option hides it only if its type is Path",
+            stacklevel=1,
+        )

@@ -1,0 +1,70 @@
+"""From output folders to a site."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fedbench.report.formats import FORMATS
+from fedbench.report.leaderboards import Report, report_on
+from fedbench.report.plots.charts import charts
+from fedbench.report.plots.style import render
+from fedbench.report.site import page
+from fedbench.report.site.merging import merge
+from fedbench.report.site.writing import write_site
+from fedbench.store.folders import SWEEP_FILE, OutputFolder
+from fedbench.store.records import SweepRecord
+from fedbench.store.runs import StoredRun
+from fedbench.utils.disk import is_full
+from fedbench.utils.errors import InputError
+from fedbench.utils.text import slug
+
+EXTENSIONS = {"markdown": "md", "csv": "csv", "json": "json", "latex": "tex"}
+
+
+def publish(paths: Sequence[Path], site: Path, target: float | None, name: str | None) -> None:
+    """All of it is made before any is written, so bad input changes nothing."""
+    folders = [OutputFolder(path) for path in paths]
+    if len(targets := sorted({folder.target(target) for folder in folders})) > 1:
+        raise InputError(f"the folders have the targets {targets}; choose one", "--target")
+    name = name or " + ".join(dict.fromkeys(folder.sweep_record().name for folder in folders))
+    runs, left_out = merge(folders)
+    sweep_record = SweepRecord(
+        name=name.encode(errors="replace").decode(), target=targets[0], left_out=left_out
+    )
+    report, files = report_on(sweep_record, runs), dict(_records(sweep_record, runs))
+    tables = {f"leaderboard.{EXTENSIONS[kind]}": write(report) for kind, write in FORMATS.items()}
+    figures = _add_figures(report, files)
+    texts = tables | {"index.html": page.page(report, figures, list(tables)), ".nojekyll": ""}
+    for cell in (cell for section in report.sections for cell in section.cells):
+        if cell.record.spec:
+            texts[page.spec_file(cell)] = page.spec_of(cell)
+    files |= {name: text.encode() for name, text in texts.items()}
+    files |= {name: (page.ASSETS / name).read_bytes() for name in ("site.css", "site.js")}
+    try:
+        write_site(site, files)
+    except OSError as error:
+        if is_full(error):
+            raise
+        raise InputError(
+            f"cannot write to {site} ({error.strerror}); choose another", "--site"
+        ) from None
+
+
+def _records(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Iterator[tuple[str, bytes]]:
+    """As a sweep's folder has them, so whatever reads one reads a site."""
+    yield SWEEP_FILE, sweep_record.model_dump_json().encode()
+    for run in runs:
+        yield f"runs/{run.record.run_id}/run.json", run.record.model_dump_json().encode()
+        yield f"runs/{run.record.run_id}/state.json", run.state.model_dump_json().encode()
+
+
+def _add_figures(report: Report, files: dict[str, bytes]) -> list[dict[str, str]]:
+    captions: list[dict[str, str]] = []
+    for number, section in enumerate(report.sections, 1):
+        labels = section.cells[0].record.labels
+        captions.append({})
+        for chart in charts(report, section):
+            stem = f"figures/{slug(f'{number} {labels.dataset} {labels.partition}')}-{chart.name}"
+            files |= {f"{stem}.{kind}": content for kind, content in render(chart.draw).items()}
+            files[f"{stem}-dark.svg"] = render(chart.draw, dark=True)["svg"]
+            captions[-1][stem] = chart.caption
+    return captions

@@ -1,1 +1,0 @@
-"""Training planned runs in worker processes."""

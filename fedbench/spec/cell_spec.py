@@ -1,0 +1,41 @@
+"""A spec for one cell alone, which gives the same runs anywhere that its files are."""
+
+from pathlib import Path
+from typing import Any
+
+from fedbench.registry.entry import plain
+from fedbench.spec.cells import Cell
+from fedbench.spec.choices import Choice
+from fedbench.spec.source import SpecSource
+
+
+def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], list[str]]:
+    """Also the files that it names. One outside the spec's folder is known by its name alone."""
+    root, files = source.paths.folder.resolve(), []
+
+    def written(value: Any) -> Any:
+        if not isinstance(value, Path):
+            return plain(value)
+        files.append(
+            value.relative_to(root).as_posix() if value.is_relative_to(root) else value.name
+        )
+        return files[-1]
+
+    def entry(choice: Choice) -> dict[str, Any]:
+        defaults = choice.entry.defaults
+        options = {name: v for name, v in choice.options.items() if v != defaults[name]}
+        options |= {"pretrained": choice.pretrained} if choice.pretrained else {}
+        own = {name: written(value) for name, value in options.items()}
+        return {"name": choice.entry.name, "label": choice.label, **own}
+
+    plugins = [
+        written((source.folder / each.expanduser()).resolve()) for each in source.spec.plugins
+    ]
+    spec = {
+        "plugins": plugins,
+        "datasets": [entry(cell.dataset) | {"partition": entry(cell.partition)}],
+        "architectures": [entry(cell.architecture)],
+        "algorithms": [entry(cell.algorithm)],
+        "train": cell.train.model_dump(mode="json"),
+    }
+    return spec, list(dict.fromkeys(files))

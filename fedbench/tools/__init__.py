@@ -1,0 +1,1 @@
+"""Commands that store no run: `inspect`, `list`, `crosscheck` and `fedbench.check`."""

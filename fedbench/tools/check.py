@@ -1,0 +1,160 @@
+"""`fedbench.check`: whether someone's entry keeps the rules that results rest on."""
+
+import copy
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedbench.engine import hardware
+from fedbench.engine.client import ClientWorker
+from fedbench.engine.messages import ClientInput, ClientResult
+from fedbench.experiments.planning.planner import plan
+from fedbench.experiments.workers.job import Job
+from fedbench.experiments.workers.pool import Task, WorkerPool
+from fedbench.spec.source import read_spec
+from fedbench.store.folders import RunFolder
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import path_digest
+from fedbench.utils.tensors import Tensors, part
+from fedbench.utils.validation import as_list
+
+FIXTURE = "fedbench-check"
+RECIPE = {"rounds": 4, "clients_per_round": 2, "batch_size": 4, "lr": 0.01, "momentum": 0}
+
+EntryLike = str | Mapping[str, Any]
+
+
+class _Stopped(BaseException):
+    pass
+
+
+def check(
+    *,
+    algorithm: EntryLike | None = None,
+    architecture: EntryLike | None = None,
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    train: Mapping[str, Any] | None = None,
+) -> None:
+    """Train an entry, as a spec writes it, on a few images. Any fault is an AssertionError."""
+    if algorithm is None and architecture is None:
+        raise InputError("give an algorithm or an architecture to check")
+    spec = {
+        "plugins": [Path(__file__).with_name("check_plugin.py"), *as_list(plugins)],
+        "datasets": [FIXTURE],
+        "architectures": [architecture or FIXTURE],
+        "algorithms": [algorithm or FIXTURE],
+        "train": RECIPE | dict(train or {}),
+    }
+    faults: list[str] = []
+    with tempfile.TemporaryDirectory() as name:
+        for run in plan(read_spec(spec)).runs:
+            (folder := Path(name, run.record.run_id)).mkdir()
+            job = Job.stage(run, RunFolder(folder), folder, "cpu", ())
+            faults += _repeating(job)
+            with hardware.repeatable(torch.device("cpu"), job.setup.train.threads):
+                faults += _accounting(job)
+    if faults:
+        raise AssertionError("\n".join(dict.fromkeys(faults)))
+
+
+def _repeating(job: Job) -> Iterator[str]:
+    first, second, resumed = (
+        replace(job, folder=RunFolder(job.folder.path / name)) for name in ("1", "2", "3")
+    )
+    for each in (first, second):
+        each.run(lambda *_: 1, wait=True)
+    if (expected := _result(first)) != _result(second):
+        yield (
+            "determinism: two runs with one seed differ. Draw from the global generators, and "
+            "keep no state in globals or on a class"
+        )
+        return
+
+    def stop_halfway(rounds_done: int, _: float | None) -> int:
+        if rounds_done >= job.setup.train.rounds / 2:
+            raise _Stopped
+        return 1
+
+    with suppress(_Stopped):
+        resumed.run(stop_halfway, wait=True)
+    tasks = [Task(resumed, True, lambda *_: None, lambda _: None)]
+    with WorkerPool("cpu", 2) as pool:
+        pool.work(2, lambda: tasks.pop() if tasks else None)
+    if _result(resumed) != expected:
+        yield (
+            "resume: a run that resumes in new processes ends otherwise. Keep an algorithm's state "
+            "in `extras`, and a model's in its state dict"
+        )
+
+
+def _result(job: Job) -> object:
+    if (state := job.folder.state()).status != "done":
+        details = job.folder.error_file.read_text("utf-8") if state.status == "failed" else ""
+        raise AssertionError(f"the run {state.status}: {state.error}\n{details}")
+    return state.curve, sorted(map(path_digest, job.folder.path.glob("*.safetensors")))
+
+
+def _accounting(job: Job) -> Iterator[str]:
+    """Bytes and TMS count what is declared, so that must be all that is used, and no more."""
+    federation = job.federation(_Copies())
+    worker, model = federation.worker, federation.worker.model
+    first = {name: each.clone() for name, each in federation.server_state().items()}
+    watched: Any = _Watched(worker)
+    for _ in range(job.setup.train.rounds):
+        federation.run_round(watched)
+    for what in watched.written:
+        yield f"accounting: a visit writes to {what}, which is never sent back; use an upload"
+    for name in set(worker.extra_names("upload")) - watched.uploaded:
+        yield f"accounting: the upload {name!r} is counted in bytes, but never written"
+    changed = _changed(part(first, "extras"), part(federation.server_state(), "extras"))
+    for name in set(worker.extra_names("broadcast")) - changed:
+        yield f"accounting: the broadcast {name!r} is counted in bytes, but never written"
+    logits = model.module.train()(worker.trainer.loader.test_batch(0)[0])
+    gradients = torch.autograd.grad(logits.sum(), model.parameters, allow_unused=True)
+    unused = {
+        id(p) for p, gradient in zip(model.parameters, gradients, strict=True) if gradient is None
+    }
+    for name, parameter in model.module.named_parameters():
+        if id(parameter) in unused:
+            yield f"accounting: the parameter {name} is counted in TMS and bytes, but never used"
+
+
+class _Watched:
+    """An executor that notes what each visit writes to."""
+
+    width = 1
+
+    def __init__(self, worker: ClientWorker) -> None:
+        self._worker = worker
+        self.written: set[str] = set()
+        self.uploaded: set[str] = set()
+
+    def map(
+        self,
+        train: Callable[[ClientWorker, ClientInput], ClientResult],
+        inputs: Iterable[ClientInput],
+        count: int,
+    ) -> Iterator[ClientResult]:
+        for given in inputs:
+            result = train(self._worker, lent := copy.deepcopy(given))
+            if _changed(given.weights, lent.weights):
+                self.written.add("visit.received")
+            for name in _changed(given.broadcast, lent.broadcast):
+                self.written.add(f"the broadcast/{name}")
+            self.uploaded |= _changed(self._worker.new_extras("upload"), result.uploads)
+            yield result
+
+
+def _changed(before: Tensors, after: Tensors) -> set[str]:
+    return {name for name, each in before.items() if not torch.equal(each, after[name])}
+
+
+class _Copies(dict[int, Tensors]):
+    def __setitem__(self, client: int, state: Tensors) -> None:
+        super().__setitem__(client, {name: each.clone() for name, each in state.items()})

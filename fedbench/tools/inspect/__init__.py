@@ -1,0 +1,1 @@
+"""`fedbench inspect`: what an architecture costs, and how skewed a partition is."""

@@ -1,0 +1,83 @@
+"""A partition's images by client and class, as a table, a CSV file or a plot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+
+from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.partitions.files import export
+from fedbench.data.partitions.partition import class_counts
+from fedbench.experiments.planning.inputs import PlannedPartition
+from fedbench.report.formats import csv_text
+from fedbench.report.terminal import print_table
+from fedbench.utils.errors import InputError
+from fedbench.utils.text import count
+
+MAX_CLIENTS_SHOWN, MAX_CLASSES_SHOWN = 100, 20
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    name: str
+    data: Dataset
+    split: PlannedPartition
+
+    @cached_property
+    def counts(self) -> Indices:
+        """Clients × classes."""
+        return class_counts(self.data.y_train, self.split.clients, self.data.num_classes)
+
+    def print(self, console: Console) -> None:
+        title = (
+            f"{self.name}: {count(len(self.counts), 'client')}, {self.counts.sum():,} training "
+            f"and {len(self.data.y_test):,} test images, KS {self.split.ks:.3f}"
+        )
+        header, table = list(self.data.classes), self.counts
+        if len(header) > MAX_CLASSES_SHOWN:
+            header = ["images", f"classes of {len(header):,}"]
+            table = np.c_[table.sum(1), np.count_nonzero(table, axis=1)]
+        rows = [
+            [name, *map(str, row)]
+            for name, row in zip(self.split.clients.all_names(), table, strict=True)
+        ]
+        print_table(console, title, ["client", *header], rows[:MAX_CLIENTS_SHOWN], numeric=True)
+        if len(rows) > MAX_CLIENTS_SHOWN or table is not self.counts:
+            console.print("This table is cut short; --csv FILE writes all of it.")
+
+
+def write_csv(partitions: Sequence[ClassCounts], file: Path) -> None:
+    """As the `table` partition reads it."""
+    counts = _only(partitions)
+    rows = zip(counts.split.clients.all_names(), counts.counts.tolist(), strict=True)
+    lines = [["client", *counts.data.classes], *([name, *row] for name, row in rows)]
+    file.write_bytes(csv_text(lines).encode())
+
+
+def write_partition(partitions: Sequence[ClassCounts], file: Path) -> None:
+    counts = _only(partitions)
+    export(counts.split.clients, counts.data, file)
+
+
+def _only(partitions: Sequence[ClassCounts]) -> ClassCounts:
+    if len(partitions) > 1:
+        raise InputError(
+            f"a file holds one partition, and there are {len(partitions)}; inspect one"
+        )
+    return partitions[0]
+
+
+def write_plot(partitions: Sequence[ClassCounts], file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from fedbench.report.plots.class_counts import draw_clients
+
+    figure = Figure(figsize=(7, 4.5 * len(partitions)), layout="constrained")
+    for number, counts in enumerate(partitions, 1):
+        axes = figure.add_subplot(len(partitions), 1, number)
+        draw_clients(axes, counts.counts, counts.data.classes, counts.split.clients.all_names())
+        axes.set_title(f"{counts.name}, KS {counts.split.ks:.3f}", parse_math=False, wrap=True)
+    figure.savefig(file, dpi=150)

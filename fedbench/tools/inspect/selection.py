@@ -1,0 +1,73 @@
+"""What `inspect` was asked about: an architecture, a dataset, or all of those in a spec."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedbench.data.dataset import Dataset
+from fedbench.data.downloads import downloads_allowed
+from fedbench.experiments.planning.inputs import Inputs
+from fedbench.experiments.planning.planner import PLACEHOLDER_CLASSES
+from fedbench.registry.lookup import Registry
+from fedbench.spec.cells import Cells
+from fedbench.spec.choices import Choice, expand, partition_of
+from fedbench.spec.source import SpecSource, assign_all, read_spec, studies
+from fedbench.tools.inspect.architectures import InspectedModel
+from fedbench.tools.inspect.partitions import ClassCounts
+from fedbench.utils.errors import InputError, MissingInput, at, unknown
+from fedbench.utils.paths import Paths
+
+
+@dataclass
+class Selection:
+    classes: int | None
+    image_size: int | None
+    seed: int | None
+    architectures: list[InspectedModel] = field(default_factory=list)
+    partitions: list[ClassCounts] = field(default_factory=list)
+
+    def add(self, name: str, assignments: Sequence[str], plugins: Sequence[Path]) -> None:
+        registry, known = Registry(plugins, Path.cwd()), list(studies())
+        for kind in ("dataset", "architecture"):
+            known += registry.names(kind)
+            if name.casefold() in registry.names(kind):
+                raw, inputs = assign_all({"name": name}, assignments), Inputs(Paths())
+                for choice in expand(kind, raw, (), registry, Paths()):
+                    if kind == "dataset":
+                        self._add_dataset(inputs, choice, 0)
+                    else:
+                        self._add_architecture(choice, None, None)
+                return
+        if not (Path(name).expanduser().exists() or name.casefold() in studies()):
+            raise InputError(unknown("architecture, dataset, study or file", name, known))
+        source = read_spec(name, assignments)
+        with at(source=source.origin), downloads_allowed(False):
+            self._add_spec(source)
+
+    def _add_spec(self, source: SpecSource) -> None:
+        cells, inputs = Cells(source), Inputs(source.paths)
+        seen = set()
+        for choice in cells.datasets:
+            data = None
+            try:
+                data = self._add_dataset(inputs, choice, source.spec.seeds[0])
+            except MissingInput as missing:
+                warnings.warn(f"{choice.label} is left out: {missing.problem}", stacklevel=1)
+            for cell in cells.cells(choice, bool(data and data.client_train is not None)):
+                facts = (cell.architecture.options, cell.train.image_size, id(data))
+                if (key := (cell.architecture.label, repr(facts))) not in seen:
+                    seen.add(key)
+                    self._add_architecture(cell.architecture, cell.train.image_size, data)
+
+    def _add_dataset(self, inputs: Inputs, choice: Choice, seed: int) -> Dataset:
+        data = inputs.dataset(choice)
+        partition = partition_of(choice, data.client_train is not None)
+        split = inputs.split(choice, partition, seed if self.seed is None else self.seed)
+        name = f"{choice.label} on {partition.label}"
+        self.partitions.append(ClassCounts(name, data, split))
+        return data
+
+    def _add_architecture(self, choice: Choice, size: int | None, data: Dataset | None) -> None:
+        classes = self.classes or (data.num_classes if data else PLACEHOLDER_CLASSES)
+        self.architectures.append(InspectedModel(choice, classes, self.image_size or size, data))

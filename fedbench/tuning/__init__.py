@@ -1,1 +1,0 @@
-"""`fedbench tune`: one Optuna study an entry, on validation images alone."""

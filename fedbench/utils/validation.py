@@ -1,0 +1,126 @@
+"""The rules that every part of a spec is checked by, and the wording of their errors."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, get_args, get_origin
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, ValidationInfo, ValidatorFunctionWrapHandler
+from pydantic_core import ErrorDetails
+
+from fedbench.utils.errors import InputError, unknown
+
+_MEANT_AS_NULL = {"none", "off", "false", "all", "nil", ""}
+
+
+def as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def match_case(given: Any, names: Iterable[Any]) -> Any:
+    """The one of `names` that is `given` in another letter case, or else `given`."""
+    names = list(names)
+    if not isinstance(given, str) or given in names:
+        return given
+    return next((name for name in names if str(name).casefold() == given.casefold()), given)
+
+
+def match_key_case(mapping: Mapping[Any, Any], names: Iterable[str]) -> dict[Any, Any]:
+    names = list(names)
+    respelt: dict[Any, Any] = {}
+    for given, value in mapping.items():
+        key = match_case(given, names)
+        if key in respelt:
+            raise InputError("this key is repeated in another letter case; keep one", key)
+        respelt[key] = value
+    return respelt
+
+
+class StrictModel(BaseModel):
+    """Unknown keys are errors, letter case is free, and `true` is not a number."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        coerce_numbers_to_str=True,
+        protected_namespaces=(),
+    )
+
+    @classmethod
+    def check(cls, given: object) -> Self:
+        try:
+            return cls.model_validate(given)
+        except pydantic.ValidationError as errors:
+            raise _explain(errors.errors()[0]) from None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        respelt = match_key_case(given, keys)
+        for key in respelt:
+            if key not in keys:
+                raise InputError(unknown("key", key, keys), str(key))
+        return respelt
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _as_meant(
+        cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if given is not None and (choices := _choices(annotation)):
+            given = match_case(given, choices)
+            is_unset = (
+                type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL
+            )
+            if given not in choices and not is_unset:
+                if isinstance(given, bool):  # as YAML reads no and off
+                    raise InputError(f"should be one of {', '.join(map(str, choices))}")
+                raise InputError(unknown("value", given, map(str, choices)))
+        if type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL:
+            try:
+                return _refuse_booleans(given, validate(given))
+            except ValueError:
+                raise InputError(f"write null, not {given!r}, to leave it unset") from None
+        return _refuse_booleans(given, validate(given))
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    """The values of a Literal, or of a Literal that may be None."""
+    others = [each for each in get_args(annotation) if each is not type(None)]
+    if len(others) == 1 and get_origin(others[0]) is Literal:
+        annotation = others[0]
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
+
+
+def _refuse_booleans(given: Any, value: Any) -> Any:
+    if isinstance(given, list) and isinstance(value, list | tuple):
+        for given_item, item in zip(given, value, strict=False):
+            _refuse_booleans(given_item, item)
+    elif isinstance(given, bool) and type(value) in (int, float):
+        raise InputError(f"should be a number, not {str(given).lower()}")
+    return value
+
+
+def _explain(error: ErrorDetails) -> InputError:
+    key, given = error["loc"], error["input"]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return InputError(cause.problem, *key, *cause.key)
+    problem = error["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    match error["type"]:
+        case "missing":
+            problem = "is missing; add it"
+        case "model_type" | "dict_type":
+            problem = f"should be `key: value` pairs, not {given!r}"
+        case "list_type" | "tuple_type":
+            problem = f"should be a list in square brackets, not {given!r}"
+        case "too_short" | "too_long":
+            problem = problem.replace(" after validation", "")
+        case _:
+            problem += f" (got {given!r})"
+    return InputError(problem, *key)

@@ -1,0 +1,218 @@
+"""A later release may add keys, columns, built-ins and hooks, and break nothing that users have.
+
+Each test adds a dummy one, and then uses the files of the first release.
+"""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+from helpers import ROOT, forbid_training, largest_gap
+from pydantic import create_model
+
+import fedbench
+from fedbench.engine.evaluation import Evaluator
+from fedbench.experiments.planning.planner import plan
+from fedbench.hooks import Algorithm, own_hooks
+from fedbench.registry import entry as entry_module
+from fedbench.registry import lookup, sources
+from fedbench.registry.lookup import Registry
+from fedbench.report import results as results_module
+from fedbench.spec import cells, schema
+from fedbench.spec import source as source_module
+from fedbench.spec.recipe import Augment, Train
+from fedbench.spec.source import read_spec
+from fedbench.utils.added import added_keys
+from fedbench.utils.hashing import path_digest
+
+RELEASE = ROOT / "tests/releases/format-1"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*later sweep replaced")
+
+LATER_BUILT_INS = {
+    "algorithms": """
+from typing import Annotated
+import fedbench
+
+@fedbench.algorithm("dummy", aliases=["local"], version=1)
+class Dummy(fedbench.Algorithm):
+    gain: Annotated[float, fedbench.Added(before=1.0)] = 1.0
+
+@fedbench.algorithm("median", version=1)
+class Median(fedbench.Algorithm):
+    def update_server(self, server):
+        raise AssertionError("the built-in ran")
+""",
+    "architectures": """
+import fedbench
+
+@fedbench.architecture("lenet", version=1)
+def lenet(num_classes: int):
+    raise AssertionError("the built-in ran")
+""",
+}
+
+
+@pytest.fixture(autouse=True)
+def _released_files(_isolated):
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+
+
+def run_ids(*assignments):
+    return [run.record.run_id for run in plan(read_spec("spec.yaml", assignments)).runs]
+
+
+def assert_trains_as_it_did():
+    before, now = fedbench.load("out"), fedbench.sweep("spec.yaml", "again", workers=0)
+    assert list(now.runs.status) == ["done"] * 8
+    for run_id in now.runs.run_id:
+        assert largest_gap(before.weights(run_id, 1), now.weights(run_id, 1)) < 1e-5
+
+
+@pytest.fixture
+def later_built_ins(monkeypatch):
+    shipped = set(sources._shipped_digests())
+    for folder in ("algorithms", "architectures", "datasets"):
+        shutil.copytree(ROOT / folder, Path("later", folder))
+    for folder, code in LATER_BUILT_INS.items():
+        for taken in ("median", "local", "lenet"):
+            Path("later", folder, f"{taken}.py").unlink(missing_ok=True)
+        (file := Path("later", folder, "dummy.py")).write_text(code)
+        shipped.add(path_digest(file))
+    monkeypatch.setattr(lookup, "BUILTIN", Path("later").resolve())
+    monkeypatch.setattr(sources, "_shipped_digests", lambda: shipped)
+
+
+@pytest.mark.parametrize("default", [0, 5])
+def test_a_train_key_is_in_the_id_only_when_it_changes_the_run(monkeypatch, default):
+    released = run_ids()
+    dummy = (Annotated[int, fedbench.Added(before=0)], default)
+    augment = create_model("Augment", __base__=Augment, dummy=dummy)
+    train = create_model("Train", __base__=Train, dummy=dummy, augment=(augment, augment()))
+    spec = create_model("Spec", __base__=schema.Spec, train=(train, train()))
+    monkeypatch.setattr(source_module, "Spec", spec)
+    monkeypatch.setattr(cells, "Train", train)
+    as_before = ["train.dummy=0", "train.augment={dummy: 0}"]
+    assert run_ids(*as_before) == released
+    assert (run_ids() == released) == (default == 0)
+    assert not set(run_ids(*as_before, "train.dummy=1")) & set(released)
+    assert not set(run_ids(*as_before, "train.augment.dummy=1")) & set(released)
+
+
+def test_every_key_and_option_since_the_release_is_marked():
+    released = json.loads((RELEASE / "surface.json").read_bytes())
+    for prefix, model in (("train", Train), ("train.augment", Augment)):
+        later = {name for name in model.model_fields if f"{prefix}.{name}" not in released["keys"]}
+        assert later == added_keys(model).keys()
+    for kind, names in lookup._reserved_names().items():
+        for entry in {Registry().find(kind, name) for name in names}:
+            known = released["entries"]
+            later = {name for name in entry.defaults if f"{kind} {entry.name} {name}" not in known}
+            assert later == entry.marks(fedbench.Added).keys(), entry.name
+            # A new range would change the default search, and so start every study anew.
+            assert not later & entry.marks(fedbench.Range).keys()
+
+
+def test_a_curve_column_that_old_runs_lack_reads_as_missing(monkeypatch, cli):
+    evaluate = Evaluator.evaluate
+
+    def with_dummy(*arguments):
+        (scores := evaluate(*arguments)).metrics["dummy"] = 7.0
+        return scores
+
+    monkeypatch.setattr(Evaluator, "evaluate", with_dummy)
+    monkeypatch.setattr(results_module, "CURVE_COLUMNS", (*results_module.CURVE_COLUMNS, "dummy"))
+    assert fedbench.load("out").curves.dummy.isna().all()
+    resumed = fedbench.sweep("stopped.yaml", "out", workers=0)
+    assert resumed.curves.dummy.fillna(-1).tolist() == [-1, -1, 7, 7]
+    assert cli("leaderboard", "out").exit_code == 0
+
+
+@pytest.mark.parametrize("column", ["macro_f1", "balanced_accuracy", "accuracy_min", "bytes_up"])
+def test_a_folder_opens_without_a_column(cli, column):
+    for file in Path("out/runs").glob("*/state.json"):
+        state = json.loads(file.read_bytes())
+        state["curve"].pop(column, None)
+        del state["class_accuracy"], state["macs"]
+        file.write_text(json.dumps(state))
+    results = fedbench.load("out")
+    assert results.curves[column].isna().all()
+    assert results.classes.accuracy.isna().all()
+    assert results.runs.accuracy.notna().sum() == 8
+    for format_name in ("table", "csv", "json"):
+        assert cli("leaderboard", "out", "--format", format_name).exit_code == 0
+
+
+def test_a_plug_in_keeps_a_name_that_a_later_built_in_takes(later_built_ins):
+    assert Registry().find("algorithm", "median").version == "1"
+    assert Registry([Path("plugin.py")]).find("algorithm", "local").name == "median"
+    assert_trains_as_it_did()
+
+
+def test_a_program_keeps_a_name_that_a_later_built_in_takes(later_built_ins):
+    @fedbench.algorithm("median")
+    class Mine(fedbench.Algorithm): ...
+
+    assert Registry().find("algorithm", "median").factory is Mine
+
+
+def test_a_later_option_renames_no_option_of_a_composition(later_built_ins):
+    composed = Registry([Path("plugin.py")]).find("algorithm", "dummy+median")
+    assert composed.defaults == {"dummy_gain": 1.0, "gain": 1.0}
+    assert composed.describe(composed.defaults)["options"] == {"gain": 1.0}
+
+
+def test_a_plug_in_keeps_an_option_that_every_architecture_gains(monkeypatch, request):
+    def later(norm=None, trainable: Annotated[str, fedbench.Added(before="all")] = "all"): ...
+
+    @fedbench.architecture("capital")
+    def capital(num_classes, Trainable=3): ...
+
+    def forget_options():
+        entry_module._options.cache_clear()
+        entry_module._options_model.cache_clear()
+
+    resnet = Registry().find("architecture", "resnet")
+    before = resnet.describe(resnet.defaults)
+    monkeypatch.setitem(entry_module._COMMON, "architecture", later)
+    forget_options()
+    request.addfinalizer(forget_options)
+    assert resnet.defaults["trainable"] == "all"
+    assert resnet.describe(resnet.defaults) == before
+    assert Registry().find("architecture", "capital").defaults == {"Trainable": 3, "norm": None}
+    forbid_training(monkeypatch)
+    assert list(fedbench.sweep("spec.yaml", "out", workers=0).runs.status) == ["done"] * 8
+
+
+def test_a_helper_keeps_a_name_that_a_later_hook_takes(monkeypatch):
+    monkeypatch.setattr(Algorithm, "aggregate", lambda self: "the default", raising=False)
+    entry = Registry([Path("plugin.py")]).find("algorithm", "median")
+    assert entry.build_algorithm(entry.defaults).aggregate() == "the default"
+    assert_trains_as_it_did()
+
+    class Helpers:
+        def aggregate(self):
+            return "a helper"
+
+    class WithMixIn(Algorithm, Helpers): ...
+
+    class WithHook(Algorithm):
+        @fedbench.hook
+        def aggregate(self): ...
+
+    assert (WithMixIn().aggregate(), own_hooks(WithMixIn())) == ("a helper", set())
+    assert own_hooks(WithHook()) == {"aggregate"}
+
+
+def test_a_marked_method_must_be_a_hook(sweep):
+    @fedbench.algorithm("typo")
+    class Typo(fedbench.Algorithm):
+        def finish_visit(self, visit): ...
+
+        @fedbench.hook
+        def step(self, server): ...
+
+    with pytest.raises(fedbench.InputError, match=r"Typo\.step: unknown hook"):
+        sweep(algorithms=["typo"])

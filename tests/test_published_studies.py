@@ -1,0 +1,157 @@
+"""All that is published in leaderboards/ follows from the records that are committed there."""
+
+import itertools
+import json
+import re
+import statistics
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from helpers import ROOT, contents, run_python, text
+from stand_ins import png, write_files
+
+import fedbench
+from fedbench.experiments.planning.planner import plan
+from fedbench.registry.lookup import Registry
+from fedbench.spec.source import read_spec
+from fedbench.utils.hashing import digest
+
+STUDIES = ROOT / "leaderboards"
+PUBLISHED = {
+    "cifar10-nano": "tuned.yaml",
+    "fedconv-ablation-nano": "spec.yaml",
+    "fedconv-clipping-nano": "spec.yaml",
+}
+LONG_NUMBER = re.compile(r"(\d+\.\d{9,}(?:e-\d+)?)")
+
+each_study = pytest.mark.parametrize("name", PUBLISHED)
+
+
+def records(name):
+    return [
+        (json.loads(text(run / "run.json")), json.loads(text(run / "state.json")))
+        for run in (STUDIES / name / "site/runs").iterdir()
+    ]
+
+
+def test_every_site_is_checked_here():
+    assert {site.parent.name for site in STUDIES.glob("*/site")} == PUBLISHED.keys()
+
+
+@pytest.mark.slow
+@each_study
+def test_the_site_is_rebuilt_from_its_records(name, cli):
+    """Figures follow matplotlib's release, and an unrounded p-value's last digits SciPy's."""
+    site = STUDIES / name / "site"
+    assert cli("publish", str(site), "--site", "again").exit_code == 0
+    committed, rebuilt = contents(site), contents("again")
+    assert rebuilt.keys() == committed.keys()
+    for file in committed.keys() - {"published.json"}:
+        if not file.startswith("figures/"):
+            old, new = (LONG_NUMBER.split(each[file].decode()) for each in (committed, rebuilt))
+            assert new[::2] == old[::2], file
+            assert list(map(float, new[1::2])) == pytest.approx(list(map(float, old[1::2])), 1e-9)
+
+
+@each_study
+def test_the_tables_have_the_means_of_the_raw_records(name):
+    accuracies = {}
+    for record, state in records(name):
+        assert record["run_id"] == digest(record["settings"])
+        assert (state["status"], state["curve"]["round"]) == ("done", list(range(1, 21)))
+        accuracies.setdefault(record["settings_id"], []).append(state["curve"]["accuracy"][-1])
+    table = pd.read_csv(STUDIES / name / "site/leaderboard.csv", dtype={"settings_id": str})
+    assert set(map(len, accuracies.values())) == {3}
+    assert dict(zip(table.settings_id, table.accuracy, strict=True)) == pytest.approx(
+        {key: statistics.mean(each) for key, each in accuracies.items()}
+    )
+
+
+@each_study
+@pytest.mark.filterwarnings("ignore:CIFAR-10")
+def test_the_records_are_of_the_committed_spec(name):
+    def without_digests(settings):
+        blanked = {kind: settings[kind] | {"digest": None} for kind in ("dataset", "partition")}
+        return json.dumps(settings | blanked, sort_keys=True)
+
+    images = {f"{split}/{n}/0.png": png(n % 5) for split in ("train", "test") for n in range(10)}
+    write_files("data/cifar10-jpeg", images)
+    runs = plan(read_spec(STUDIES / name / PUBLISHED[name], [f"root={Path.cwd()}"])).runs
+    assert sorted(without_digests(run.record.settings) for run in runs) == sorted(
+        without_digests(record["settings"]) for record, _ in records(name)
+    )
+
+
+def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values():
+    study = STUDIES / "cifar10-nano"
+    tuned, protocol = read_spec(study / "tuned.yaml").spec, read_spec(study).spec
+    assert tuned.model_copy(update={"name": None, "root": None, "tuned": None}) == protocol
+    trials = pd.read_csv(study / "trials.csv")
+    assert set(trials.groupby("study").size()) == {
+        each.budget.trials for each in tuned.tuned.entries
+    }
+    best = trials.loc[trials.query("status == 'done'").groupby("study").accuracy.idxmax()]
+    best = best.set_index("study").filter(regex=r"\.")
+    for entry in yaml.safe_load(text(study / "tuned.yaml"))["tuned"]["entries"]:
+        title = "{architecture} + {algorithm}, {dataset} on {partition}".format(**entry["cell"])
+        recipe = title.replace(entry["cell"]["algorithm"], "FedAvg")
+        studies = best[best.index.isin([f"{recipe}: recipe", f"{title}: options"])]
+        assert dict(studies.max().dropna()) == {
+            f"{kind}.{key}": value
+            for kind in ("train", "algorithm")
+            for key, value in entry.get(kind, {}).items()
+        }
+
+
+@pytest.mark.slow
+@each_study
+def test_the_verdicts_on_its_page_follow_from_the_records(name):
+    study = STUDIES / name
+    done = run_python("-m", "benchmarks.claims", study / "claims.yaml", study / "site", cwd=ROOT)
+    assert done.stdout.count("\n") == 2 + len(yaml.safe_load(text(study / "claims.yaml")))
+    assert done.stdout in text(study / "README.md")
+
+
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [("README.md", "cifar10-nano"), *((f"leaderboards/{n}/README.md", n) for n in PUBLISHED)],
+)
+def test_a_pages_tables_are_the_published_ones(page, name):
+    tables = re.findall(r"^\| architecture \|.*\n(?:\|.*\n)+", text(page), re.MULTILINE)
+    assert tables
+    assert [
+        each for each in tables if each not in text(STUDIES / name / "site/leaderboard.md")
+    ] == []
+
+
+def test_runs_that_two_studies_each_trained_are_the_same():
+    first, second = (
+        {record["run_id"]: state["curve"] for record, state in records(f"fedconv-{name}-nano")}
+        for name in ("ablation", "clipping")
+    )
+    assert [first[key] == second[key] for key in first.keys() & second.keys()] == [True] * 6
+
+
+def test_the_gpu_study_is_the_same_comparison():
+    nano, small = (read_spec(f"cifar10-{size}").spec for size in ("nano", "small"))
+    for key in ("algorithms", "exclude", "seeds", "overrides"):
+        assert getattr(small, key) == getattr(nano, key)
+    assert [each | {"size": "nano"} for each in small.architectures] == nano.architectures
+    assert small.datasets[0]["grid"] == nano.datasets[0]["grid"]
+
+
+def test_the_ablation_goes_one_change_at_a_time_to_fedconv():
+    results = fedbench.load(STUDIES / "fedconv-ablation-nano/site")
+    runs = results.runs.query("seed == 0").sort_values("architecture_label")
+    steps = [results.settings(run_id)["architecture"]["options"] for run_id in runs.run_id]
+    assert [
+        [key for key in after if after[key] != before[key]]
+        for before, after in itertools.pairwise(steps)
+    ] == [["activation"], ["keep_activation"], ["keep_norm"], ["stem"], ["kernel_size"]]
+    defaults = Registry().find("architecture", "fedconv").defaults
+    assert steps[-1] == defaults | {"size": "nano", "block": "normal", "depths": [1, 1, 1]}
+    models = [fedbench.create_model("resnet-m", 10, **step) for step in steps]
+    own = fedbench.create_model("fedconv", 10, size="nano", block="normal")
+    assert {(each.width, each.depths) for each in models} == {(own.width, own.depths)}

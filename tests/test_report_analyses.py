@@ -1,0 +1,157 @@
+"""The tables that say whether a difference is real, and what lies behind it."""
+
+from pathlib import Path
+
+import pytest
+from stored import store
+
+from fedbench.report.leaderboards import build_report
+from fedbench.store.folders import OutputFolder
+
+
+def section(number=0):
+    return build_report(OutputFolder(Path("out"))).sections[number]
+
+
+def rows(title, number=0):
+    (board,) = [board for board in section(number).boards if board.title.startswith(title)]
+    return [[box.text for box in row] for row in board.rows]
+
+
+def seeds(name, finals, **facts):
+    for seed, final in enumerate(finals):
+        store(name, [0.1, 0.1, final], seed, **facts)
+
+
+def test_entries_that_cannot_be_told_from_the_best_are_marked():
+    seeds("best", [0.80, 0.82, 0.84])
+    seeds("near", [0.79, 0.80, 0.84])
+    seeds("far", [0.50, 0.53, 0.54])
+    assert rows("Accuracy") == [
+        ["best", "82.00 ± 4.97"],
+        ["near", "81.00 ± 6.57 †"],
+        ["far", "52.33 ± 5.17"],
+    ]
+    assert rows("Is the difference")[1:] == [
+        ["near + a", "81.00 ± 6.57", "1.00 ± 2.48", "0.676", "undecided", "11"],
+        ["far + a", "52.33 ± 5.17", "29.67 ± 1.43", "<0.001", "worse", ""],
+    ]
+    assert "to near + a is as large as it looks, about 11 more seeds" in section().notes[1]
+
+
+def test_an_entry_that_is_not_ranked_is_named_beside_the_winner():
+    seeds("top", [0.95, 0.96])
+    store("top", [0.9], 2, "running")
+    seeds("won", [0.80, 0.81, 0.82])
+    seeds("far", [0.50, 0.51, 0.521])
+    assert section().notes[:2] == [
+        "Not ranked, since not all of their seeds are done: top + a.",
+        "won + a beats every other ranked entry by more than seed noise.",
+    ]
+    assert [row[4] for row in rows("Is the difference")] == ["best", "worse", "no claim"]
+
+
+def test_a_lost_seed_wins_its_architecture_no_verdict():
+    for algorithm, fragile, steady in (("a", 0.82, 0.8), ("b", 0.82, 0.8), ("c", 0.5, 0.95)):
+        seeds("fragile", [fragile, fragile + 0.01], algorithm=algorithm)
+        seeds("steady", [steady, steady + 0.01], algorithm=algorithm)
+    store("fragile", [], 2, "diverged", algorithm="c")
+    assert [row[4] for row in rows("Each architecture")] == ["no claim"] * 2
+    assert sum("Left out for a lost seed: c." in board.note for board in section().boards) == 3
+
+
+def test_unlike_seeds_make_no_claim():
+    seeds("lucky", [0.852])
+    seeds("measured", [0.84, 0.85, 0.86])
+    assert section().notes[0].startswith("No claim is made of 1")
+    seeds("more", [0.8, 0.81, 0.802, 0.95, 0.96], partition="other")
+    seeds("ahead", [0.83, 0.8401, 0.832], partition="other")
+    assert [row[4] for row in rows("Is the difference", 1)] == ["best", "no claim"]
+
+
+def test_seeds_that_tie_by_chance_do_not_make_an_interval_of_nothing():
+    seeds("net", [0.85] * 3, record={"test_sizes": [50, 50]})
+    assert rows("Accuracy") == [["net", "85.00 ± 1.24"]]
+
+
+def test_one_seed_makes_no_claim():
+    seeds("high", [0.9])
+    seeds("low", [0.1])
+    assert rows("Accuracy") == [["high", "90.00"], ["low", "10.00"]]
+    assert not [board for board in section().boards if board.title.startswith("Is the")]
+    assert section().notes == ["One seed an entry: any difference here may be noise."]
+
+
+def test_the_drop_from_iid_and_the_gap_to_one_client():
+    seeds("net", [0.5, 0.6], partition="skewed")
+    seeds("net", [0.4, 0.4], partition="skewed", algorithm="b", lr=1)
+    seeds("net", [0.7, 0.82], partition="iid")
+    seeds("net", [0.9, 0.98], partition="iid", algorithm="pool", state={"clients": 1})
+    seeds("net", [1.0, 1.0], partition="iid", algorithm="b", data="other")
+    assert rows("Drop from iid") == [["net", "21.00 ± 12.71"]]
+    assert rows("Gap to pool") == [["net", "39.00 ± 12.71", "54.00 ± 50.82"]]
+    assert "In 1 of these" in next(b.note for b in section().boards if b.title.startswith("Gap"))
+    (best,) = [box.text for box in section(1).boards[0].rows[0] if box.is_best]
+    assert best.startswith("76.00")
+
+
+def test_central_is_known_as_a_reference_by_what_it_does(sweep):
+    sweep("out", algorithms=["fedavg", "central"])
+    assert [cell.is_pooled for cell in section().cells] == [False, True]
+    assert "central is not federated, so it is a reference and is not ranked." in section().notes
+
+
+def test_variation_and_means_use_the_whole_part_of_the_table():
+    for name, level in (("low", 0.4), ("high", 0.8)):
+        for algorithm in "ab":
+            seeds(name, [level - 0.1, level + 0.1], algorithm=algorithm)
+    seeds("high", [0.0, 0.0], algorithm="only here")
+    assert rows("Where the variation") == [
+        ["architecture", "80.0%", "5.0%"],
+        ["algorithm", "0.0%", "5.0%"],
+        ["interaction", "0.0%", "5.0%"],
+        ["seed", "20.0%", ""],
+    ]
+    assert [row[:2] for row in rows("Each architecture, as the mean over 2")] == [
+        ["high", "80.00 ± 127.06"],
+        ["low", "40.00 ± 127.06"],
+    ]
+
+
+def test_a_ranking_that_turns_as_the_target_moves():
+    store("quick", [0.85, 0.86, 0.91], parameters=10)
+    store("strong", [0.5, 0.9, 0.96], parameters=1)
+    assert rows("Does the ranking hold")[2:] == [
+        ["85%", "2 of 2", "quick + a", "strong + a", "-1.00"],
+        ["90%", "2 of 2", "strong + a", "strong + a", "1.00"],
+        ["95%", "1 of 2", "strong + a", "strong + a", "1.00"],
+        ["100%", "0 of 2", "", "", ""],
+    ]
+
+
+def test_costs_stand_beside_accuracy_and_unequal_starts_are_flagged():
+    facts = {"state": {"macs": 4_100_000_000, "environments": [{"device": "cuda"}]}}
+    store("big, pretrained a1_in1k", [0.9] * 3, parameters=25_000_000, weights="x", **facts)
+    for name in ("small", "smaller"):
+        store(name, [0.5] * 3, state={"environments": [{"device": "cpu"}]})
+    assert rows("Every entry")[0][1:] == [
+        "90.00",
+        "1",
+        "1",
+        "25.0M",
+        "25.0M",
+        "4.10G",
+        "600.0 MB",
+        "a1_in1k",
+    ]
+    notes = " ".join(section().notes)
+    assert "Unequal pre-training: a1_in1k for big, pretrained a1_in1k; scratch otherwise." in notes
+    assert "Unequal devices: cuda for big" in notes
+
+
+@pytest.mark.parametrize("status", ["diverged", "failed", "running"])
+def test_a_table_with_nothing_done_makes_no_claim(status):
+    for name in ("one", "two"):
+        store(name, [], status=status)
+    assert section().ranking.cells == []
+    assert [row[1] for row in rows("Every entry")] == [status.replace("running", "unfinished")] * 2
