@@ -1,4 +1,4 @@
-"""What a reader must know of a dataset. Leaderboards repeat each finding."""
+"""Checks for problems in a dataset, such as leaked images. Leaderboards show each finding."""
 
 from collections.abc import Iterator
 
@@ -13,14 +13,16 @@ IMAGES_SAMPLED, DARK = 256, 32
 def findings(data: Dataset) -> Iterator[str]:
     if data.held_out:
         how = "in whole groups" if data.group_train is not None else "one by one"
-        risk = "; if a patient has several, give each image's group" * (data.group_train is None)
+        risk = ""
+        if data.group_train is None:
+            risk = "; if a patient has several, give each image's group"
         yield f"There was no test split, so {len(data.y_test):,} images were held out, {how}{risk}."
     if data.client_train is not None and data.client_test is not None:
         known = {"", *data.client_train.tolist()}
-        if strangers := sorted(map(str, set(data.client_test.tolist()) - known)):
+        if test_only := sorted(map(str, set(data.client_test.tolist()) - known)):
             yield (
-                f"With test images and no training image: {count(len(strangers), 'client')}, "
-                f"such as {strangers[0]!r}."
+                f"With test images and no training image: {count(len(test_only), 'client')}, "
+                f"such as {test_only[0]!r}."
             )
     train, test = np.split(data.hashes, [len(data.y_train)])
     if len(leaked := np.flatnonzero(np.isin(test, train))):

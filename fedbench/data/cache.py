@@ -18,7 +18,7 @@ def cache_folder(part: str) -> Path:
 
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """A file to write and then rename, while any other process that wants `folder` waits."""
+    """Lock `folder` against other processes, and yield a temporary file to write and rename."""
     unfinished = folder / ".partial"
     try:
         folder.mkdir(parents=True, exist_ok=True)

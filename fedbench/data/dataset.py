@@ -23,25 +23,47 @@ Hashes = NDArray[np.uint64]
 class Images(NamedTuple):
     train: Pixels
     test: Pixels
-    file: Path | None = None  # that both are mapped from
-    hashes: Hashes | None = None  # of each, where they are known without reading the pixels
+    file: Path | None = None  # Both splits are memory-mapped from this file, if there is one.
+    # This holds each image's hash, if the hashes are known without reading the pixels.
+    hashes: Hashes | None = None
 
     @classmethod
     def mapped(cls, file: Path, train_size: int, hashes: Hashes | None = None) -> Self:
-        # Read-only: the system refuses a copy-on-write map that is larger than its memory.
+        # The map is read-only: the system refuses a copy-on-write map larger than its memory.
         pixels = np.load(file, mmap_mode="r")
         return cls(pixels[:train_size], pixels[train_size:], file, hashes)
 
 
 class Dataset:
-    """Images as uint8, NHWC or NHW, with labels from 0. Without a test split, one is held out.
+    """Labelled images in memory, which a dataset plug-in returns.
 
-    `client_train` and `client_test` name each image's owner, for the `natural` partition.
-    `group_train` and `group_test` name its patient, or whatever must not be in both splits.
-    `classes` names the classes, in the order of their labels.
+    Args:
+        x_train: The training images, as uint8 in NHWC (1 or 3 channels) or NHW layout.
+        y_train: The label of each training image, counted from 0.
+        x_test: The test images, of the same shape. Without them, a sweep holds out a test split.
+        y_test: The label of each test image.
+        client_train: The client that owns each training image, for the `natural` partition.
+        classes: The class names, in the order of their labels. The default is "0", "1" and so on.
+        client_test: The client that owns each test image.
+        group_train: The group of each training image, such as its patient. A held-out test split
+            takes whole groups.
+        group_test: The group of each test image. A group that is in both splits is reported.
+
+    Attributes:
+        y_train, y_test: The labels, as int64 arrays.
+        client_train, client_test, group_train, group_test: The given values as arrays, or None.
+        classes: The class names, as a tuple.
+        held_out: Whether fedbench took the test split from the training images.
+
+    Raises:
+        InputError: An array has the wrong type, shape or values, or there is only one class.
+
+    Example:
+        images = np.zeros((4, 32, 32, 3), np.uint8)
+        data = fedbench.Dataset(images, [0, 1, 0, 1], classes=["cat", "dog"])
     """
 
-    held_out = False  # whether fedbench took its test split from the training images
+    held_out = False
 
     def __init__(
         self,
@@ -92,39 +114,52 @@ class Dataset:
 
     @cached_property
     def images(self) -> Images:
+        """The pixels of both splits, which are loaded on first use."""
         return self._load()
 
     @property
     def x_train(self) -> Pixels:
+        """The training images, as a uint8 array in NHWC layout."""
         return self.images.train
 
     @property
     def x_test(self) -> Pixels:
+        """The test images, as a uint8 array in NHWC layout. It is empty without a test split."""
         return self.images.test
 
     @property
     def image_shape(self) -> tuple[int, int]:
+        """The height and width of the images, in pixels."""
         return self.x_train.shape[1], self.x_train.shape[2]
 
     @property
     def num_classes(self) -> int:
+        """The number of classes."""
         return len(self.classes)
 
     @cached_property
     def hashes(self) -> Hashes:
-        """Of each image's pixels: the training images', then the test images'."""
+        """A 64-bit hash of each image's pixels. The training images come first."""
         if self.images.hashes is not None:
             return self.images.hashes
         return np.concatenate([hash_each(self.x_train), hash_each(self.x_test)])
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the pixels, labels and clients, which identifies the data."""
         owners = [] if self.client_train is None else list(client_numbers(self)[1:])
         content = arrays_digest([self.hashes, self.y_train, self.y_test, *owners])
         return digest([content, self.x_train.shape, self.num_classes])
 
     def name_of(self, image: int) -> str:
-        """For messages. Test images are numbered on from the training ones."""
+        """Return the name that messages use for an image.
+
+        Args:
+            image: The image's index. The test images are numbered after the training images.
+
+        Returns:
+            A name such as "test image 3".
+        """
         after = image - len(self.y_train)
         return f"training image {image}" if after < 0 else f"test image {after}"
 
@@ -135,11 +170,12 @@ class Dataset:
         return self._images
 
     def _subset(self, train: Indices, test: Indices, *, held_out: bool) -> Self:
-        """Some of its images. If `held_out`, the test ones are taken from the training ones."""
+        """Return a subset. If `held_out`, the indices in `test` refer to training images."""
         subset, origin = copy.copy(self), "train" if held_out else "test"
         for cached in ("images", "hashes", "digest"):
             vars(subset).pop(cached, None)
-        subset._keep_images(train, test, held_out)  # while its labels are still the old ones
+        # This call needs the old labels, so it comes before they are replaced.
+        subset._keep_images(train, test, held_out)
         for column in ("y", "client", "group"):
             for split, source, chosen in (("train", "train", train), ("test", origin, test)):
                 values = getattr(self, f"{column}_{source}")
@@ -160,7 +196,7 @@ def hash_each(images: Iterable[Pixels]) -> Hashes:
 
 
 def client_numbers(data: Dataset) -> tuple[list[str], Indices, Indices]:
-    """The clients' names in order, and the owner of each training and test image (or -1)."""
+    """Return the sorted client names, and the owner of each training and test image (or -1)."""
     assert data.client_train is not None
     names: list[Any] = np.unique(data.client_train).tolist()
     names.sort(key=lambda name: name.casefold() if isinstance(name, str) else name)

@@ -1,4 +1,4 @@
-"""Image files as RGB pixels of one size."""
+"""Decoding image files to RGB pixels of one size."""
 
 import io
 from collections.abc import Generator, Sequence
@@ -12,9 +12,9 @@ from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 from fedbench.data.dataset import Pixels
 from fedbench.utils.errors import InputError
 
-Source = str | bytes  # a file's path, or its content
+Source = str | bytes  # A source is a file's path, or its content.
 
-# Not all that Pillow knows: it opens PostScript by running it.
+# Only these formats are allowed, because Pillow opens PostScript by running it.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 LARGEST_KEPT = 256
 MAX_PIXELS = 80_000_000
@@ -30,15 +30,18 @@ class NeedsResizing(Exception):
 def decode_each(
     sources: Sequence[Source], side: int | None, white_level: int
 ) -> Generator[Pixels, None, None]:
-    """At `side`, or with None as they are. Unreadable files are refused together, at the end."""
+    """Yield each image, resized to `side` x `side` unless `side` is None.
+
+    One error at the end reports all the unreadable files.
+    """
     shape, unreadable = None, []
-    attempt = partial(_attempt, side=side, white_level=white_level)
+    decode = partial(_try_decode, side=side, white_level=white_level)
     with ThreadPoolExecutor() as pool:
         for start in range(0, len(sources), FILES_AT_ONCE):
-            # Tiny images are mostly Python's work, which threads only slow down.
-            each = map if side is None and shape and max(shape) <= 64 else pool.map
+            # Tiny images spend most of their time in Python code, so threads slow them down.
+            map_files = map if side is None and shape and max(shape) <= 64 else pool.map
             for at, pixels in enumerate(
-                each(attempt, sources[start : start + FILES_AT_ONCE]), start
+                map_files(decode, sources[start : start + FILES_AT_ONCE]), start
             ):
                 if isinstance(pixels, str):
                     name = sources[at] if isinstance(sources[at], str) else f"image {at}"
@@ -55,16 +58,16 @@ def refuse_unreadable(problems: Sequence[str]) -> None:
     if problems:
         listed = "\n  ".join(problems[:MAX_NAMED])
         raise InputError(
-            f"{len(problems)} of the images cannot be read; mend or remove:\n  {listed}"
+            f"{len(problems)} of the images cannot be read; fix or remove:\n  {listed}"
         )
 
 
-def _attempt(source: Source, side: int | None, white_level: int) -> Pixels | str:
+def _try_decode(source: Source, side: int | None, white_level: int) -> Pixels | str:
     try:
         return _decode(source, side, white_level)
     except UnidentifiedImageError:
         return f"not an image in any of {', '.join(FORMATS)}"
-    except Exception as error:  # Pillow's decoders raise many unrelated types
+    except Exception as error:  # Pillow's decoders raise many unrelated types.
         return str(error)
 
 
@@ -77,16 +80,17 @@ def _decode(source: Source, side: int | None, white_level: int) -> Pixels:
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image, white_level)
-        if is_negative:  # a TIFF whose 0 is white, which Pillow turns round only at 8 bits
+        # In this TIFF, 0 is white. Pillow inverts such a file only if it has 8 bits.
+        if is_negative:
             image = ImageOps.invert(image)
-    elif image.has_transparency_data:  # dropping alpha would show what it hides
+    elif image.has_transparency_data:  # Dropping the alpha channel would show the hidden pixels.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC) if side else image)
 
 
 def _to_8_bits(image: Image.Image, white_level: int) -> Image.Image:
-    """Pillow's own conversion clips deep pixels at 255, which would leave an X-ray white."""
+    """Scale to 8 bits. Pillow's own conversion clips at 255, which would make an X-ray white."""
     deep = np.asarray(image)
     if image.mode == "F" or deep.min() < 0:
         raise ValueError(

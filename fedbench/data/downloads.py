@@ -1,4 +1,4 @@
-"""Published files, fetched once and checked."""
+"""Downloading files into the cache, and verifying their checksums."""
 
 import hashlib
 import http.client
@@ -34,17 +34,32 @@ def check_may_download(source: str) -> None:
 
 
 def download(url: str, md5: str) -> Path:
-    """The file at `url` in the user's cache, fetched unless it is there with this checksum."""
+    """Download a file into the user's cache, unless it is already there with this checksum.
+
+    The environment variable FEDBENCH_CACHE sets the cache folder.
+
+    Args:
+        url: The address of the file.
+        md5: The file's MD5 checksum, in hexadecimal.
+
+    Returns:
+        The path of the file in the cache.
+
+    Raises:
+        InputError: The download failed, the checksum differs, or the cache cannot be written.
+            A dry run downloads nothing, so it also raises this for a file that is not cached.
+    """
     md5 = md5.lower()
     file = cache_folder("downloads") / md5 / PurePosixPath(urlsplit(url).path).name
-    if _is_whole(file, md5):
+    if _has_checksum(file, md5):
         return file
     check_may_download(url)
     with filling(file.parent) as unfinished:
-        if not _is_whole(file, md5):  # another process may have fetched it while we waited
+        # Another process may have downloaded the file while this one waited for the lock.
+        if not _has_checksum(file, md5):
             with unfinished.open("wb") as out:
                 out.writelines(_chunks(url, file))
-            if not _is_whole(unfinished, md5):
+            if not _has_checksum(unfinished, md5):
                 raise _failure(url, file, f"what arrived does not have the MD5 checksum {md5}")
             unfinished.replace(file)
     return file
@@ -71,7 +86,7 @@ def _failure(url: str, file: Path, cause: str) -> InputError:
     )
 
 
-def _is_whole(file: Path, md5: str) -> bool:
+def _has_checksum(file: Path, md5: str) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as opened:

@@ -24,18 +24,43 @@ from fedbench.utils.hashing import digest
 
 MAX_BYTES_IN_MEMORY = 2**26
 IMAGES_CHECKED = 64
-NOT_CACHED = (OSError, ValueError, EOFError)  # missing, or damaged
-DECODER_VERSION = 1  # raise it when the same files would give other pixels
+# These errors mean that a cached file is missing or damaged.
+NOT_CACHED = (OSError, ValueError, EOFError)
+DECODER_VERSION = 1  # Increase this when the same files would decode to different pixels.
 PIXELS, HASHES = "pixels.npy", "hashes.npy"
 
 Files = Iterable[str | os.PathLike[str] | bytes]
 
 
 class ImageFiles(Dataset):
-    """As `Dataset`, with a file's path or content for each image.
+    """A `Dataset` of image files, which are decoded on first use.
 
-    Images of one size, up to 256 px, are kept as they are. Others become 256 x 256, or `resize`.
-    `white_level` is the value that is white in 16-bit files.
+    A large dataset is decoded into the cache on disk, and memory-mapped from there. The attributes
+    are those of `Dataset`, and the images are always RGB.
+
+    Args:
+        train_files: The path of each training image, or its file's content as bytes.
+        y_train: The label of each training image, counted from 0.
+        test_files: The test images, in the same form. Without them, a sweep holds out a test split.
+        y_test: The label of each test image.
+        client_train: The client that owns each training image, for the `natural` partition.
+        classes: The class names, in the order of their labels.
+        resize: The side, in pixels, of the square that each image is resized to. By default, images
+            that all have one size, up to 256 px, keep it, and others become 256 x 256.
+        white_level: The pixel value that is white in 16-bit files. The default is 65535.
+        client_test: The client that owns each test image.
+        group_train: The group of each training image, such as its patient. A held-out test split
+            takes whole groups.
+        group_test: The group of each test image.
+
+    Raises:
+        InputError: There are no training images, or the labels, clients or groups are invalid.
+            An unreadable file raises it later, when the pixels are first used.
+
+    Example:
+        files = sorted(Path("scans").glob("*.png"))
+        labels = [int(file.name.startswith("ill")) for file in files]
+        data = fedbench.ImageFiles(files, labels, classes=["healthy", "ill"], resize=128)
     """
 
     def __init__(
@@ -67,13 +92,22 @@ class ImageFiles(Dataset):
         return len(self.y_train)
 
     def name_of(self, image: int) -> str:
+        """Return the name that messages use for an image.
+
+        Args:
+            image: The image's index. The test images are numbered after the training images.
+
+        Returns:
+            The file's name or, for an image given as bytes, a name such as "test image 3".
+        """
         source = self._sources[image]
         return Path(source).name if isinstance(source, str) else super().name_of(image)
 
     def _subset(self, train: Indices, test: Indices, *, held_out: bool) -> Self:
         subset, side = super()._subset(train, test, held_out=held_out), decoding.LARGEST_KEPT
         if "images" in vars(self) and self.image_shape == (side, side):
-            subset._resize = side  # though the image that called for it may be left out
+            # The subset keeps this size, even without the image that caused the resizing.
+            subset._resize = side
         return subset
 
     def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
@@ -81,11 +115,15 @@ class ImageFiles(Dataset):
         self._sources = [self._sources[at] for at in kept]
 
     def _load(self) -> Images:
-        """The cache is by content. A note of the files' state saves reading them all to find it."""
+        """Load the images from the cache, or decode them.
+
+        The cache key is the files' content. A small index file maps their metadata to that key,
+        so that a later load does not have to read them all.
+        """
         cache, state = cache_folder("images"), self._state()
-        note = cache / f"{state}.txt"
+        index_file = cache / f"{state}.txt"
         with suppress(*NOT_CACHED):
-            return self._mapped(cache / note.read_text(encoding="ascii"))
+            return self._mapped(cache / index_file.read_text(encoding="ascii"))
         folder = cache / digest([self._content(), self._resize, self._white_level, DECODER_VERSION])
         try:
             images = self._mapped(folder)
@@ -95,12 +133,12 @@ class ImageFiles(Dataset):
             except decoding.NeedsResizing:
                 images = self._decode(decoding.LARGEST_KEPT, folder, state)
         if images.file:
-            with suppress(OSError):  # a shared cache may be read-only
-                write_atomically(note, folder.name.encode())
+            with suppress(OSError):  # A shared cache may be read-only.
+                write_atomically(index_file, folder.name.encode())
         return images
 
     def _state(self) -> str:
-        """Changes with any file. As git does, it trusts the change time, which no tool can set."""
+        """Return a digest that changes with any file. Like git, it trusts the change time."""
         hasher, problems, self._encoded_bytes = hashlib.sha256(), [], 0
         for source in self._sources:
             if isinstance(source, bytes):
@@ -108,7 +146,8 @@ class ImageFiles(Dataset):
                 self._encoded_bytes += len(source)
                 continue
             try:
-                found = os.stat(source)  # noqa: PTH116, to make no Path for each file
+                # os.stat avoids the cost of making a Path for each file.
+                found = os.stat(source)  # noqa: PTH116
             except OSError as error:
                 problems.append(f"{source} ({error.strerror})")
                 continue
@@ -121,9 +160,9 @@ class ImageFiles(Dataset):
     def _content(self) -> str:
         hasher, count = hashlib.sha256(), len(self._sources)
         is_large = self._encoded_bytes > MAX_BYTES_IN_MEMORY
-        with progress(f"Reading {count:,} images" * is_large, count) as advance:
+        with progress(f"Reading {count:,} images" if is_large else "", count) as advance:
             for source in self._sources:
-                with suppress(OSError):  # decoding will name it
+                with suppress(OSError):  # Decoding reports an unreadable file later.
                     content = source if isinstance(source, bytes) else Path(source).read_bytes()
                     hasher.update(hashlib.sha256(content).digest())
                 advance(1)
@@ -140,7 +179,8 @@ class ImageFiles(Dataset):
                     pixels[at] = image
                 return Images(pixels[: self._train_size], pixels[self._train_size :])
             with filling(folder) as unfinished:
-                with suppress(*NOT_CACHED):  # another process did, as we waited
+                # Another process may have filled the cache while this one waited for the lock.
+                with suppress(*NOT_CACHED):
                     return self._mapped(folder)
                 hashes = _write(every, count, first, unfinished)
                 if self._state() != state:
@@ -162,7 +202,7 @@ class ImageFiles(Dataset):
 
 
 def _write(every: Iterator[Pixels], count: int, like: Pixels, file: Path) -> Hashes:
-    """An .npy file, one image at a time."""
+    """Write an .npy file one image at a time, and return the hash of each image."""
     size, cache = count * like.nbytes, file.parents[2]
     if size > (free := shutil.disk_usage(cache).free):
         raise InputError(

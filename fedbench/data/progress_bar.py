@@ -1,4 +1,4 @@
-"""A bar for a download, or for decoding."""
+"""A progress bar for downloading and decoding."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from rich.console import Console
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """With no title, it shows nothing."""
+    """Yield a function that advances the bar. If `title` is empty, nothing is shown."""
     console = Console(stderr=True, markup=False, highlight=False)
     if title:
         console.print(title, soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Spreadsheets as people save them, read as text."""
+"""Reading CSV, TSV and xlsx files as tables of text."""
 
 import csv
 import io
@@ -23,11 +23,29 @@ class NoHeader(InputError, LookupError):
 
 
 class Spreadsheet(NamedTuple):
+    """The table that `read_table` returns. Each cell is text, and an empty cell is "".
+
+    Attributes:
+        header: The column names.
+        rows: The cells of each row that is not empty, by the row number that a spreadsheet
+            program shows. Each row is as long as the header.
+    """
+
     header: list[str]
-    rows: dict[int, list[str]]  # by the number that a spreadsheet shows; as long as the header
+    rows: dict[int, list[str]]
 
     def column(self, name: str) -> dict[int, str] | None:
-        """Its cells by row, whatever the letter case of its name."""
+        """Return the cells of one column.
+
+        Args:
+            name: The column's name, in any letter case.
+
+        Returns:
+            The cells by row number, or None if no column has this name.
+
+        Raises:
+            InputError: Several columns have this name.
+        """
         found = [at for at, each in enumerate(self.header) if each.casefold() == name.casefold()]
         if len(found) > 1:
             raise InputError(f"{len(found)} columns are named {name!r}; rename all but one")
@@ -35,7 +53,27 @@ class Spreadsheet(NamedTuple):
 
 
 def read_table(file: Path, columns: Sequence[str], *, sheet: str | None = None) -> Spreadsheet:
-    """The rows of a CSV, TSV or xlsx file, below the first row that names all of `columns`."""
+    """Read a table from a CSV, TSV or xlsx file.
+
+    The header is the first row that names all of `columns`, and the rows above it are skipped.
+    The separator and the encoding of a text file are detected.
+
+    Args:
+        file: The path of the file.
+        columns: The names that the header must have, in any letter case. Other columns are kept.
+        sheet: The sheet of an xlsx file. It is needed only if several sheets have such a header.
+
+    Returns:
+        A `Spreadsheet`, which has `header`, `rows` and `column(name)`.
+
+    Raises:
+        InputError: The file is unreadable, malformed or over 1 GiB, no header is found, or `sheet`
+            is wrong or needed. If no header is found, the error is also a `LookupError`.
+
+    Example:
+        table = fedbench.read_table(Path("labels.csv"), ["file", "label"])
+        labels = table.column("label")  # The result is like {2: "cat", 3: "dog"}.
+    """
     wanted = {name.casefold() for name in columns}
     try:
         if file.stat().st_size > MAX_BYTES:
@@ -100,15 +138,16 @@ def _sheets(file: Path, only: str | None) -> dict[str, Lines]:
     import openpyxl
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # of styles that it does not support
+        # openpyxl warns about styles that it does not support.
+        with warnings.catch_warnings(action="ignore"):
             content = io.BytesIO(file.read_bytes())
             book = openpyxl.load_workbook(content, read_only=True, data_only=True)
             sheets = {}
             for each in book.worksheets:
                 if not only or each.title.casefold() == only.casefold():
-                    each.reset_dimensions()  # some programs record too few rows
+                    each.reset_dimensions()  # Some programs record too few rows.
                     sheets[each.title] = list(map(_texts, each.values))
-    except Exception as error:  # a damaged workbook can raise nearly anything
+    except Exception as error:  # A damaged workbook can raise nearly anything.
         raise InputError(f"it is not a whole workbook ({error}); save it again as xlsx") from None
     if not sheets:
         raise InputError(unknown("sheet", only, book.sheetnames))
@@ -127,7 +166,7 @@ def _names(cells: list[str]) -> set[str]:
 
 
 def _top(lines: Lines, wanted: set[str]) -> list[list[str]]:
-    """The rows down to the header, or as far as one is looked for."""
+    """Return the rows up to and including the header, or up to the limit of the search."""
     top = []
     for number, cells in lines:
         top.append(cells)
@@ -145,7 +184,8 @@ def _no_header(columns: Sequence[str], rows: list[list[str]]) -> str:
 def _table(header: list[str], lines: Lines, is_workbook: bool) -> Spreadsheet:
     rows = {}
     for number, cells in lines:
-        if any(cells[len(header) :]) and not is_workbook:  # there, it is a note in the margin
+        # In a workbook, a cell beyond the header is only a note in the margin.
+        if any(cells[len(header) :]) and not is_workbook:
             raise InputError(
                 f"row {number} has more cells than the header; name each column, and put a value "
                 "that holds the separator in quotes"

@@ -26,7 +26,10 @@ def sample(
     test_limit: Limit = None,
     data_seed: int = 0,
 ) -> Dataset:
-    """The seed is the dataset's, not a run's: no run may train on another's test images."""
+    """Select the classes, hold out a test split if there is none, and apply the limits.
+
+    The seed belongs to the dataset, so that no run trains on another run's test images.
+    """
     train, test = np.arange(len(data.y_train)), np.arange(len(data.y_test))
     held_out = not len(test)
     if test_fraction and not held_out:
@@ -73,18 +76,18 @@ def _class_numbers(data: Dataset, names: list[str] | None) -> list[int]:
 
 
 def strata(labels: Indices, clients: NDArray[Any] | None) -> Indices:
-    """A number for each class and, within it, for each client."""
+    """Return each image's stratum: a number for its pair of class and client."""
     return labels if clients is None else labels * len(labels) + _in_order_of_appearance(clients)
 
 
 def _in_order_of_appearance(names: NDArray[Any]) -> Indices:
-    """So that how the names are spelt changes no draw."""
+    """Number the names by first appearance, so that their spelling changes no random draw."""
     _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
     return first.argsort().argsort()[inverse]
 
 
 def _spread(strata: Indices, count: int, rng: Generator) -> Indices:
-    """Evenly spaced picks along the shuffled strata, so that each gives its share."""
+    """Draw a stratified sample, by evenly spaced picks along the shuffled strata."""
     order = np.lexsort((rng.random(len(strata)), strata))
     picks = (np.arange(count) * len(order) + rng.integers(len(order))) // count
     return np.sort(order[picks])
@@ -97,7 +100,7 @@ def _at_most(limit: int | None, images: Indices, strata: Indices, rng: Generator
 def whole_groups(
     groups: NDArray[Any], strata: Indices, fraction: float, rng: Generator
 ) -> NDArray[np.bool_]:
-    """Each group is as likely as any other, whatever its size."""
+    """Return a mask that selects `fraction` of the groups, each with the same probability."""
     numbers = _in_order_of_appearance(groups)
     first = np.unique(numbers, return_index=True)[1]
     if len(first) < 2:

@@ -1,4 +1,4 @@
-"""State that a model keeps where no checkpoint, and no change of client, can reach it."""
+"""Finding state outside a model's state dict, which checkpoints and client switches miss."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 @torch.no_grad()
 def hidden_state(model: nn.Module, images: Tensor) -> list[str]:
-    """The names of what goes on changing when one batch is repeated. A cache does not."""
+    """Return the names of unsaved values that keep changing on one batch, unlike a cache."""
     model.train()(images)
     before = _unsaved(model)
     model(images)

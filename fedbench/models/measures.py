@@ -1,4 +1,4 @@
-"""What a model costs and does, measured by running it."""
+"""A model's parameters, MACs, memory and mean activation."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ _ACTIVATIONS = (
     *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.Softplus, nn.GELU, nn.SiLU, nn.ELU),
     *(nn.SELU, nn.CELU, nn.Mish, nn.Hardswish, nn.Tanh),
 )
-# timm has its own classes for these. Gates, such as a sigmoid or softmax, do not count.
+# timm has its own classes for these activations. Gates, such as a sigmoid, do not count.
 _TIMM_ACTIVATIONS = {"GELU", "GELUTanh", "QuickGELU", "Swish", "Mish", "Tanh", "StarReLU"}
 
 
@@ -21,9 +21,10 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def count_macs(model: nn.Module, shape: tuple[int, int]) -> int:
-    """The multiply-accumulates of convolutions and matrix products for one image."""
-    images = next(model.parameters()).new_zeros(2, 3, *shape)  # a model may squeeze a batch of one
-    # The counter misses fused attention, which torch uses unless told not to and given gradients.
+    """Count the multiply-accumulates of convolutions and matrix products for one image."""
+    # The batch has two images, because a model may squeeze a batch of one.
+    images = next(model.parameters()).new_zeros(2, 3, *shape)
+    # The counter misses fused attention. The math backend, with gradients on, avoids fusing.
     with (
         sdpa_kernel(SDPBackend.MATH),
         torch.enable_grad(),
@@ -34,7 +35,7 @@ def count_macs(model: nn.Module, shape: tuple[int, int]) -> int:
 
 
 def saved_activation_bytes(model: nn.Module, shape: tuple[int, int]) -> int:
-    """What autograd keeps for one image until the backward pass, in float32."""
+    """Return the bytes that autograd saves for the backward pass of one image, in float32."""
 
     def saved(batch_size: int) -> int:
         storages: dict[int, torch.UntypedStorage] = {}
@@ -46,12 +47,13 @@ def saved_activation_bytes(model: nn.Module, shape: tuple[int, int]) -> int:
             model.train()(next(model.parameters()).new_zeros(batch_size, 3, *shape))
         return sum(storage.nbytes() for storage in storages.values())
 
-    return saved(3) - saved(2)  # the weights are saved too, whatever the batch
+    # The difference removes the weights, which are saved at any batch size.
+    return saved(3) - saved(2)
 
 
 @torch.no_grad()
 def mean_activation(model: nn.Module, batches: Iterable[Tensor]) -> float | None:
-    """The mean output of each activation layer over all the images, averaged over the layers."""
+    """Return the mean output of the activation layers, averaged over images and layers."""
     means: list[Tensor] = []
 
     def record(_: nn.Module, inputs: object, output: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""All that it takes to build the same model again, here or in a worker."""
+"""Everything needed to build the same model again, in this process or in a worker."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,11 +22,12 @@ class ModelSpec:
     entry: Entry
     options: dict[str, Any]
     num_classes: int
-    image_size: int | None  # None leaves it to the architecture
-    image_shape: tuple[int, int] | None = None  # of the dataset, where there is one
+    image_size: int | None  # With None, the architecture chooses the size.
+    # This is the dataset's image shape, if there is a dataset.
+    image_shape: tuple[int, int] | None = None
 
     def build(self) -> nn.Module:
-        """The model with random weights, drawn from torch's global generator."""
+        """Build the model with random weights, drawn from torch's global generator."""
         supplied = {"num_classes": self.num_classes}
         if size := self._size_argument():
             supplied["image_size"] = size
@@ -45,7 +46,7 @@ class ModelSpec:
         return model.train()
 
     def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
-        """Height and width: as asked for, or else the model's own, or else the dataset's."""
+        """Return (height, width): the requested size, else the model's own, else the dataset's."""
         size = self._size_argument() or getattr(model, "image_size", None)
         if isinstance(size, tuple | list):
             if len(set(size)) != 1:
@@ -70,7 +71,7 @@ class ModelSpec:
                 return self._fit_with_own_norms(weights, model)
 
     def _fit_with_own_norms(self, weights: Pretrained, model: nn.Module) -> Pretrained:
-        """Weights that were trained before `norm` replaced any layer, and which then say so."""
+        """Fit weights that were trained before `norm` replaced any layer, and tag them as such."""
         if not self._norm:
             return fit(weights, model, self.head(model))
         own = replace(self, options=self.options | {"norm": None}).build()
@@ -97,7 +98,26 @@ class ModelSpec:
 def create_model(
     name: str, num_classes: int, *, image_size: int | None = None, **options: Any
 ) -> nn.Module:
-    """A registered architecture, with the options that a spec would give it."""
+    """Build a registered architecture, with the options that a spec would give it.
+
+    Args:
+        name: The architecture's name, as `fedbench list` shows it.
+        num_classes: The number of classes.
+        image_size: The side of the square input images, in pixels. The default is the
+            architecture's own.
+        **options: The architecture's options, such as `size`, `norm` or `pretrained`.
+
+    Returns:
+        The model, in float32 and in training mode. Its initial weights come from torch's global
+        generator, except those that `pretrained` loads.
+
+    Raises:
+        InputError: The name or an option is invalid, the architecture needs `image_size`, or the
+            pretrained weights cannot be read or do not fit.
+
+    Example:
+        model = fedbench.create_model("vit", num_classes=10, size="nano")
+    """
     if "grid" in options:
         raise InputError("belongs in a spec; call create_model once for each value", "grid")
     (choice,) = expand("architecture", {"name": name, **options}, (), Registry(), Paths())

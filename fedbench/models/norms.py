@@ -13,7 +13,7 @@ from fedbench.utils.errors import InputError
 
 MAX_GROUPS, MIN_CHANNELS_A_GROUP = 32, 4
 _KINDS = {"bn": _BatchNorm, "ln": nn.LayerNorm, "gn": nn.GroupNorm}
-# timm's layers that hold the activation that follows them.
+# These timm layers include the activation that follows the normalisation.
 _WITH_ACTIVATION = {"bn": BatchNormAct2d, "ln": LayerNormAct2d, "gn": GroupNormAct}
 
 
@@ -28,7 +28,10 @@ class ChannelsLastGroupNorm(nn.GroupNorm):
 
 
 def replace_norms(model: nn.Module, kind: str) -> None:
-    """In place. Tensors keep their names and first values, but for BatchNorm's statistics."""
+    """Replace the normalisation layers in place.
+
+    Tensors keep their names and initial values, except for BatchNorm's running statistics.
+    """
     layers = {name: layer for name, layer in model.named_modules() if _is_norm(layer)}
     if not layers:
         raise _refusal("has no normalisation layer to replace")
@@ -36,7 +39,7 @@ def replace_norms(model: nn.Module, kind: str) -> None:
     if changing and any("Attention" in type(module).__name__ for module in model.modules()):
         raise _refusal("has attention, and bn, ln and gn are exchanged only in convolutional ones")
     for name, layer in changing.items():
-        model.set_submodule(name, _like(layer, kind))
+        model.set_submodule(name, _replacement(layer, kind))
 
 
 def _refusal(problem: str) -> InputError:
@@ -44,14 +47,14 @@ def _refusal(problem: str) -> InputError:
 
 
 def _is_norm(layer: nn.Module) -> bool:
-    """Also those that cannot be replaced, so that none is left behind in silence."""
+    """Match every normalisation layer, even one that cannot be replaced, so none is missed."""
     is_layer = any(True for _ in layer.parameters(recurse=False)) or not any(layer.children())
     return isinstance(layer, tuple(_KINDS.values())) or (
         is_layer and "Norm" in type(layer).__name__
     )
 
 
-def _like(old: nn.Module, kind: str) -> nn.Module:
+def _replacement(old: nn.Module, kind: str) -> nn.Module:
     weight, bias = getattr(old, "weight", None), getattr(old, "bias", None)
     is_known = isinstance(old, tuple(_KINDS.values())) and weight is not None and bias is not None
     if not (is_known and isinstance(weight, Tensor) and weight.ndim == 1):
@@ -72,7 +75,7 @@ def _like(old: nn.Module, kind: str) -> nn.Module:
         new = ChannelsLastGroupNorm(groups, channels)
     else:
         raise _refusal(f"has a {type(old).__name__} layer that cannot be replaced")
-    new.weight, new.bias = old.weight, old.bias  # ResNet starts some of them at zero
+    new.weight, new.bias = old.weight, old.bias  # ResNet initialises some of these to zero.
     return new
 
 
@@ -82,7 +85,7 @@ def _groups(channels: int) -> int:
 
 
 def _takes_channels_first(layer: nn.Module, channels: int) -> bool:
-    """Found by trying, since a subclass of LayerNorm may take either."""
+    """Find the layout by a forward pass, since a subclass of LayerNorm may take either one."""
     with suppress(RuntimeError, ValueError), torch.no_grad():
         copy.deepcopy(layer)(torch.zeros(2, channels, 1, channels + 1))
         return True

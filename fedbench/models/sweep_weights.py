@@ -12,22 +12,23 @@ from fedbench.store.runs import read_runs
 from fedbench.utils.errors import InputError, MissingInput
 from fedbench.utils.text import count
 
-# These change how a model trains, and not what its weights mean.
+# These options change how a model trains, but not what its weights mean.
 TRAINING_OPTIONS = ("drop_path", "dropout")
 
 
 def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
-    """`wanted` describes the architecture as a run's settings do."""
+    """Load the weights of the run whose settings have the architecture `wanted`."""
     folder = OutputFolder(path)
     folder.sweep_record()
     runs = [
         run.record
         for run in read_runs(folder)
-        if run.state.status == "done"  # superseded too: a later trial run must not stand in for it
-        if _shape(run.record.settings["architecture"]) == _shape(wanted)
+        # Superseded runs count too, so that a later short test run cannot replace one.
+        if run.state.status == "done"
+        if _structure(run.record.settings["architecture"]) == _structure(wanted)
     ]
     if not runs:
-        name, options = _shape(wanted)
+        name, options = _structure(wanted)
         raise MissingInput(
             f"{path} has no finished run of {name} ({show_options(options)}); train one"
         )
@@ -52,7 +53,7 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
     return replace(from_file(stored.weights_file), tag=tag, mean=recipe["mean"], std=recipe["std"])
 
 
-def _shape(architecture: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+def _structure(architecture: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     options = architecture["options"].items()
     kept = {name: v for name, v in options if name not in TRAINING_OPTIONS and v is not None}
     return architecture["name"], kept

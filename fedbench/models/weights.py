@@ -16,10 +16,10 @@ from fedbench.data.downloads import check_may_download
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import arrays_digest, digest, path_digest
 
-# For each tensor of the classifier, the dimensions that grow with the number of classes.
+# A head maps each classifier tensor to its dimensions that grow with the number of classes.
 Head = dict[str, set[int]]
 
-# Training scripts save their arguments and NumPy scalars beside the weights. None runs code.
+# Training scripts save arguments and NumPy scalars beside the weights. These types run no code.
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
 _HARMLESS: list[Any] = [
     argparse.Namespace,
@@ -46,7 +46,7 @@ class Pretrained:
 
 
 def from_hub(model: nn.Module) -> Pretrained:
-    """The weights that a timm model names in its `pretrained_cfg`."""
+    """Return the weights that a timm model names in its `pretrained_cfg`."""
     import timm
     from huggingface_hub import try_to_load_from_cache
 
@@ -64,7 +64,7 @@ def from_hub(model: nn.Module) -> Pretrained:
         check_may_download(f"{name}, from the Hugging Face hub,")
     try:
         source = timm.create_model(name, pretrained=True)
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # The hub's client raises many unrelated types.
         raise InputError(
             f"could not get {name} from the Hugging Face hub ({type(error).__name__}); check the "
             "connection, or download its model.safetensors and give that file's path, with "
@@ -81,7 +81,7 @@ def from_file(file: Path) -> Pretrained:
         else:
             with torch.serialization.safe_globals(_HARMLESS):
                 content = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can raise nearly anything
+    except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"{file} is not a whole file of plain weights ({type(error).__name__}); give a "
             ".safetensors file, or a state dict saved with torch.save"
@@ -92,14 +92,14 @@ def from_file(file: Path) -> Pretrained:
     if not isinstance(content, Mapping) or not all(map(torch.is_tensor, content.values())):
         raise InputError(f"{file} holds no state dict, bare or under {', '.join(_WRAPPERS)}")
     tensors = {name: tensor.detach() for name, tensor in content.items()}
-    if all(name.startswith("module.") for name in tensors):  # saved from DataParallel
+    if all(name.startswith("module.") for name in tensors):  # DataParallel adds this prefix.
         tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
     # Many files are called weights.safetensors, so the name alone would not say which.
     return Pretrained(f"{file.name} {path_digest(file)[:6]}", tensors)
 
 
 def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
-    """The weights that `model` should load: all of its tensors, or all but its head."""
+    """Return the weights that `model` should load: all of its tensors, or all but its head."""
     wanted = model.state_dict()
     # Older files hold buffers that today's model derives itself, such as Swin's masks.
     derived = {name for name, _ in model.named_buffers(remove_duplicate=False)} - set(wanted)
@@ -129,7 +129,7 @@ def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
 
 
 def find_head(model: nn.Module, with_more_classes: nn.Module) -> Head:
-    """The classifier, found without names: it is what changes shape with the classes."""
+    """Find the classifier: the tensors whose shape changes with the number of classes."""
     other = with_more_classes.state_dict()
     differences = {
         name: _differing_dims(tensor, other.get(name, tensor))

@@ -1,4 +1,4 @@
-"""`fedbench.check`: whether someone's entry keeps the rules that results rest on."""
+"""`fedbench.check`, which tests a plug-in's determinism, resuming and cost accounting."""
 
 import copy
 import os
@@ -41,7 +41,30 @@ def check(
     plugins: Sequence[str | os.PathLike[str]] = (),
     train: Mapping[str, Any] | None = None,
 ) -> None:
-    """Train an entry, as a spec writes it, on a few images. Any fault is an AssertionError."""
+    """Train an algorithm or an architecture on 30 random images, and check its behaviour.
+
+    The checks run on the CPU:
+
+    - Determinism: two runs with the same seed give the same result.
+    - Resume: a run that stops, and resumes in new processes, gives the same result too.
+    - Accounting: a client does not write to what it received, and every upload, broadcast and
+      parameter that is counted as communication is used.
+
+    Args:
+        algorithm: The algorithm, as in a spec: a name, or a mapping of `name` and options.
+            The default is plain FedAvg.
+        architecture: The architecture, in the same form. The default is a tiny CNN.
+        plugins: The plug-ins that define them, as in a spec's `plugins`.
+        train: Keys of a spec's `train`, which override the check's own short recipe.
+
+    Raises:
+        AssertionError: A check failed, or a run did not finish. The message lists the faults.
+        InputError: Neither `algorithm` nor `architecture` is given, or an argument is invalid.
+
+    Example:
+        def test_mine():
+            fedbench.check(algorithm={"name": "mine", "beta": 0.5}, plugins=["mine.py"])
+    """
     if algorithm is None and architecture is None:
         raise InputError("give an algorithm or an architecture to check")
     spec = {
@@ -56,14 +79,14 @@ def check(
         for run in plan(read_spec(spec)).runs:
             (folder := Path(name, run.record.run_id)).mkdir()
             job = Job.stage(run, RunFolder(folder), folder, "cpu", ())
-            faults += _repeating(job)
+            faults += _determinism_faults(job)
             with hardware.repeatable(torch.device("cpu"), job.setup.train.threads):
-                faults += _accounting(job)
+                faults += _accounting_faults(job)
     if faults:
         raise AssertionError("\n".join(dict.fromkeys(faults)))
 
 
-def _repeating(job: Job) -> Iterator[str]:
+def _determinism_faults(job: Job) -> Iterator[str]:
     first, second, resumed = (
         replace(job, folder=RunFolder(job.folder.path / name)) for name in ("1", "2", "3")
     )
@@ -100,12 +123,12 @@ def _result(job: Job) -> object:
     return state.curve, sorted(map(path_digest, job.folder.path.glob("*.safetensors")))
 
 
-def _accounting(job: Job) -> Iterator[str]:
-    """Bytes and TMS count what is declared, so that must be all that is used, and no more."""
+def _accounting_faults(job: Job) -> Iterator[str]:
+    """Check that a run uses exactly what it declares, since bytes and TMS count only that."""
     federation = job.federation(_Copies())
     worker, model = federation.worker, federation.worker.model
     first = {name: each.clone() for name, each in federation.server_state().items()}
-    watched: Any = _Watched(worker)
+    watched: Any = _RecordingExecutor(worker)
     for _ in range(job.setup.train.rounds):
         federation.run_round(watched)
     for what in watched.written:
@@ -125,8 +148,8 @@ def _accounting(job: Job) -> Iterator[str]:
             yield f"accounting: the parameter {name} is counted in TMS and bytes, but never used"
 
 
-class _Watched:
-    """An executor that notes what each visit writes to."""
+class _RecordingExecutor:
+    """An executor that records which tensors each visit writes to."""
 
     width = 1
 

@@ -8,7 +8,7 @@ import fedbench
 
 @fedbench.dataset("fedbench-check")
 def noise() -> fedbench.Dataset:
-    """Three unequal clients."""
+    """Random images on three clients of unequal size."""
     rng, clients = np.random.default_rng(0), np.repeat(range(3), (6, 10, 14))
     images, labels = rng.integers(0, 256, (36, 32, 32, 3), np.uint8), np.arange(36) % 3
     return fedbench.Dataset(images[:30], labels[:30], images[30:], labels[30:], clients)

@@ -40,7 +40,7 @@ class Comparison(NamedTuple):
 
 
 def crosscheck(source: SpecSource, tolerance: float, console: Console) -> bool:
-    """Whether every run agrees. It stores nothing."""
+    """Return whether every run agrees with FedML. Nothing is stored."""
     runs = plan(source).runs
     with planning(source):
         arguments = list(map(_fedml_arguments, runs))
@@ -79,13 +79,14 @@ def _fedml_arguments(run: PlannedRun) -> Mapping[str, Any]:
 
 
 def _row(job: Job, arguments: Mapping[str, Any], tolerance: float) -> tuple[list[str], bool]:
-    """The run's row of the table, and whether the two engines agree on it."""
+    """Return the run's row of the table, and whether the two engines agree on it."""
     try:
         with hardware.repeatable(torch.device("cpu"), job.setup.train.threads):
             found = _compare(job, arguments)
     except Diverged as cause:
         return ["", "", "", "", f"not compared: {cause}"], False
-    except Exception as error:  # a plug-in's or FedML's, and the other runs may still agree
+    except Exception as error:
+        # A plug-in or FedML failed in this run, but the other runs may still agree.
         return ["", "", "", "", f"failed: {type(error).__name__}: {first_line(error)}"], False
     agrees = found.last_gap <= tolerance
     verdict = "agree" if agrees else f"differ by over {tolerance:g}"
@@ -113,7 +114,7 @@ def _compare(job: Job, arguments: Mapping[str, Any]) -> Comparison:
 
 
 def _largest_gap(ours: Tensors, theirs: Tensors) -> float:
-    """Integer counters are left out: we round their mean, and FedML cuts it off."""
+    """Return the largest difference, without integer counters: we round, and FedML truncates."""
     gaps = [
         torch.where(own == theirs[name], 0, own - theirs[name]).abs().flatten()
         for name, own in ours.items()

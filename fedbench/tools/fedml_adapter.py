@@ -17,7 +17,7 @@ from torch import Tensor
 from fedbench.engine.federation import Federation
 from fedbench.utils.tensors import Tensors
 
-# Its clients take plain SGD steps, whatever else they are told.
+# FedML's clients take plain SGD steps, whatever their settings say.
 RECIPE = {
     "optimizer": "sgd",
     "momentum": 0,
@@ -36,7 +36,7 @@ RECIPE = {
 
 @contextmanager
 def fedml_offline() -> Iterator[None]:
-    """It logs to the home folder, and its wandb reports errors to a server."""
+    """Stop FedML from logging to the home folder, and its wandb from sending error reports."""
     with (
         tempfile.TemporaryDirectory() as home,
         mock.patch.dict(
@@ -51,14 +51,15 @@ def fedml_offline() -> Iterator[None]:
 
 
 class Simulation:
-    """It takes the first weights, cohorts and batches from a federation that has not trained."""
+    """A FedML run with the initial weights, cohorts and batches of an untrained federation."""
 
     def __init__(self, federation: Federation, given: Mapping[str, Any]) -> None:
         import fedml
 
         self._federation, self._trainer = federation, federation.worker.trainer
         self._model = copy.deepcopy(self._trainer.model.module)
-        for parameter in self._model.parameters():  # no longer views of our flat vectors
+        # The copies must not be views of fedbench's flat vectors.
+        for parameter in self._model.parameters():
             parameter.data, parameter.grad = parameter.data.clone(), None
         self.after_first_round: Tensors = {}
         sizes, train = dict(enumerate(map(len, federation.clients))), self._trainer.train
@@ -78,7 +79,7 @@ class Simulation:
             "ci": 0,
         }
         self._arguments = arguments = SimpleNamespace(**own | dict(given))
-        # Never `fedml.init()`, which contacts its vendor. Without this, a log line would call it.
+        # `fedml.init()` contacts its vendor. Without `pre_setup`, a log line would call it.
         fedml.core.mlops.pre_setup(arguments)
         self._loaders = loaders = {client: _Loader() for client in sizes}
         classes = self._trainer.loader.num_classes
@@ -87,7 +88,7 @@ class Simulation:
         self._simulator = simulator = self._runner.runner.fl_trainer
         simulator._client_sampling = self._begin_round
         simulator._local_test_on_all_clients = lambda _: None
-        # Its own returns the live tensors, so each client would start from the one before.
+        # FedML's method returns live tensors, so each client would start from the previous one.
         simulator.model_trainer.get_model_params = self.weights
         if options := given.get("server_options"):
             self._set_server_options(options)
@@ -100,17 +101,20 @@ class Simulation:
         return copy.deepcopy(self._model.state_dict())
 
     def accuracy(self, style: int | None) -> float:
-        """By FedML's own test loop."""
+        """Return the test accuracy, measured by FedML's own test loop."""
         loader = self._trainer.loader
         batches = (loader.test_batch(number, style) for number in range(loader.test_batch_count))
         found = self._simulator.model_trainer.test(batches, "cpu", self._arguments)
         return float(found["test_correct"] / found["test_total"])
 
     def _set_server_options(self, options: Mapping[str, Any]) -> None:
-        """FedML gives its server's optimiser only a rate, but carries the rest between rounds."""
+        """Rebuild the server optimiser with `options`.
+
+        FedML gives it only a learning rate, but keeps its other options between rounds.
+        """
         made = self._simulator.opt
-        rate = made.defaults["lr"]
-        self._simulator.opt = type(made)(self._model.parameters(), lr=rate, **options)
+        learning_rate = made.defaults["lr"]
+        self._simulator.opt = type(made)(self._model.parameters(), lr=learning_rate, **options)
 
     def _begin_round(self, index: int, *_: object) -> list[int]:
         if index == 1:
@@ -127,7 +131,7 @@ class Simulation:
 
 
 class _Loader:
-    """Each pass over it is the next epoch of a client's visit."""
+    """A data loader whose every pass yields the next epoch of a client's visit."""
 
     steps: int
     batches: Iterator[tuple[Tensor, ...]]

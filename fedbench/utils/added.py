@@ -1,4 +1,4 @@
-"""The mark that keeps run ids as they were when a release adds a key or an option."""
+"""The `Added` marker, which keeps run ids stable when a release adds a key or an option."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class Added:
 
 
 def marks_of(annotations: Mapping[str, Any], kind: type[Mark]) -> dict[str, Mark]:
-    """The names that have such an object in their `Annotated[...]`, or `Annotated[...] | None`."""
+    """Return the `kind` marker of each name that has one in its `Annotated[...]` type.
+
+    The type may also be `Annotated[...] | None`.
+    """
     return {
         name: mark
         for name, annotation in annotations.items()
@@ -51,7 +54,7 @@ def added_keys(model: type[BaseModel]) -> dict[str, Added]:
 
 
 def settings_of(model: BaseModel) -> dict[str, Any]:
-    """The model as JSON, without the added keys that have their old values, at any depth."""
+    """Return the model as JSON data, without added keys (at any depth) that have old values."""
     dumped = model.model_dump(mode="json")
     return {
         name: settings_of(value) if isinstance(value, BaseModel) else dumped[name]

@@ -20,7 +20,7 @@ def durable(file: Path) -> Iterator[BinaryIO]:
 
 
 def sync(path: Path) -> None:
-    """A file's content, or a folder's names. Windows can open neither for this."""
+    """Flush a file's content or a folder's entries to disk. On Windows, this does nothing."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -30,7 +30,7 @@ def sync(path: Path) -> None:
 
 
 def write_atomically(file: Path, content: bytes, *, flush: bool = True) -> None:
-    """Without `flush`, it is safe from a kill but not from a power cut."""
+    """Write the whole file or nothing. Only `flush` makes this safe from a power cut too."""
     partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}.partial")
     try:
         with durable(partial) if flush else partial.open("wb") as out:
@@ -44,7 +44,7 @@ def write_atomically(file: Path, content: bytes, *, flush: bool = True) -> None:
 
 
 def write_array_header(out: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    """Of an .npy file. `np.save` needs all of the array, and hides why a write failed."""
+    """Write an .npy header. (`np.save` needs the whole array, and hides why a write failed.)"""
     header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(out, header)
 

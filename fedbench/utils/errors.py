@@ -1,4 +1,4 @@
-"""The one error for bad input, and the helpers that make it say where and what to mend."""
+"""The error type for bad input, and helpers that make it say what to fix and where."""
 
 import difflib
 import traceback
@@ -10,7 +10,23 @@ Key = tuple[str | int, ...]
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. `key` names the option; callers add the rest."""
+    """The `ValueError` that fedbench raises for bad input, such as a spec, a file or an array.
+
+    Its message is "source: key: problem", without the parts that are empty.
+
+    Args:
+        problem: What is wrong, and how to fix it.
+        *key: The path to the wrong option, such as `"train", "lr"`. A plug-in gives only the name
+            of its own option, and fedbench adds the rest of the path.
+
+    Attributes:
+        problem: The message, without the source and the key.
+        key: The path to the wrong option, as a tuple of names and list indices.
+        source: The file that holds the wrong option, or "".
+
+    Example:
+        raise fedbench.InputError("should be an odd number", "kernel_size")
+    """
 
     def __init__(self, problem: str, *key: str | int) -> None:
         super().__init__(problem)
@@ -57,7 +73,7 @@ def plugin_errors(file: Path | None, action: str) -> Iterator[None]:
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:
-    """The message for a name that is not among `valid`, with the nearest one that is."""
+    """Return the message for a name that is not in `valid`, and suggest the nearest name."""
     names = {name.casefold(): name for name in valid}
     message = f"unknown {what} {given!r}"
     if not names:

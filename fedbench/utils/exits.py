@@ -17,8 +17,9 @@ CRASHED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 @contextmanager
 def plain_messages(interrupted: str = "nothing was changed") -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows log has no ∞
-    # What a scheduler sends before it takes the machine away.
+        # A log file on Windows may not be able to encode characters such as ∞.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A cluster scheduler sends SIGTERM before it takes the machine away.
     before = signal.signal(signal.SIGTERM, _terminate)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)

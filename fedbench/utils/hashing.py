@@ -13,7 +13,7 @@ DIGEST_LENGTH = 16
 
 
 def digest(value: object) -> str:
-    """The digest of anything that JSON can hold, whatever the order of its keys."""
+    """Return the digest of a JSON value. The order of its keys does not matter."""
     return bytes_digest(json.dumps(value, sort_keys=True).encode())
 
 
@@ -25,7 +25,7 @@ def bytes_digest(*parts: bytes | memoryview) -> str:
 
 
 def path_digest(path: Path) -> str:
-    """The digest of a file, or of all the files in a folder."""
+    """Return the digest of a file, or of all the files in a folder."""
     if path.is_dir():
         return digest({child.name: path_digest(child) for child in path.iterdir()})
     with path.open("rb") as file:
@@ -41,9 +41,9 @@ def arrays_digest(arrays: Iterable[NDArray[Any]]) -> str:
 
 
 def stream_seed(seed: int, purpose: str, *position: int) -> int:
-    """The seed of one purpose at one position (round, client, epoch).
+    """Return the seed for one purpose at one position (round, client, epoch).
 
-    Hashed, because NumPy's SeedSequence gives [7, 1] and [7, 1, 0] the same stream.
+    It is a hash, because NumPy's SeedSequence gives [7, 1] and [7, 1, 0] the same stream.
     """
     return int(digest([seed, purpose, *position]), 16) >> 1
 

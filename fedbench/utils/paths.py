@@ -1,4 +1,4 @@
-"""Where a spec's paths lead."""
+"""Resolving the paths in a spec."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,10 +10,11 @@ from fedbench.utils.errors import InputError, MissingInput
 @dataclass(frozen=True)
 class Paths:
     folder: Path = field(default_factory=Path.cwd)
-    needs: Mapping[Path, str] = field(default_factory=dict)  # declared, with how to get each
+    # This maps each path that the spec declares to a note on how to get it.
+    needs: Mapping[Path, str] = field(default_factory=dict)
 
     def find(self, path: Path, *key: str | int) -> Path:
-        """One that the spec says it needs may be absent, until a run really uses it."""
+        """Resolve a path. It must exist unless it is in `needs`, which `require` checks later."""
         found = self._resolve(path)
         if not (found.exists() or found in map(self._resolve, self.needs)):
             raise InputError(

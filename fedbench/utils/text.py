@@ -1,4 +1,4 @@
-"""Small pieces of English that messages and tables share."""
+"""Text formatting that messages and tables share."""
 
 import re
 from collections.abc import Sequence
@@ -30,5 +30,5 @@ def macs(number: float) -> str:
 
 
 def slug(text: str) -> str:
-    """For a file's name."""
+    """Return a form of `text` that is safe in a file name."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:80]

@@ -17,7 +17,7 @@ def as_list(given: Any) -> Any:
 
 
 def match_case(given: Any, names: Iterable[Any]) -> Any:
-    """The one of `names` that is `given` in another letter case, or else `given`."""
+    """Return the name that matches `given` in any letter case, or else `given` itself."""
     names = list(names)
     if not isinstance(given, str) or given in names:
         return given
@@ -36,7 +36,7 @@ def match_key_case(mapping: Mapping[Any, Any], names: Iterable[str]) -> dict[Any
 
 
 class StrictModel(BaseModel):
-    """Unknown keys are errors, letter case is free, and `true` is not a number."""
+    """A model that rejects unknown keys, ignores letter case, and rejects `true` as a number."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -78,7 +78,7 @@ class StrictModel(BaseModel):
                 type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL
             )
             if given not in choices and not is_unset:
-                if isinstance(given, bool):  # as YAML reads no and off
+                if isinstance(given, bool):  # YAML reads `no` and `off` as booleans.
                     raise InputError(f"should be one of {', '.join(map(str, choices))}")
                 raise InputError(unknown("value", given, map(str, choices)))
         if type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL:
@@ -90,7 +90,7 @@ class StrictModel(BaseModel):
 
 
 def _choices(annotation: Any) -> tuple[Any, ...]:
-    """The values of a Literal, or of a Literal that may be None."""
+    """Return the values of a Literal, or of an optional Literal."""
     others = [each for each in get_args(annotation) if each is not type(None)]
     if len(others) == 1 and get_origin(others[0]) is Literal:
         annotation = others[0]

@@ -1,4 +1,4 @@
-"""Random boxes, and the passage of the host's draws to a batch's device."""
+"""Drawing random boxes, and sending random numbers from the CPU to a batch's device."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ def send(values: ArrayLike, images: Tensor) -> Tensor:
 
 
 def per_image(values: ArrayLike, images: Tensor) -> Tensor:
-    """Shaped to broadcast over NCHW."""
+    """Send one value for each image to its device, shaped to broadcast over NCHW."""
     return send(values, images).view(-1, 1, 1, 1)
 
 
@@ -45,7 +45,7 @@ def random_boxes(
     most_aspect: float,
     otherwise: tuple[int, int],
 ) -> Boxes:
-    """For each image, the first of ten tries that fits inside it, or else the size `otherwise`."""
+    """Draw a box in each image. If none of ten tries fits inside, its size is `otherwise`."""
     count, _, full_height, full_width = images.shape
     pixels = rng.uniform(*area, (count, ATTEMPTS)) * full_height * full_width
     aspect = most_aspect ** rng.uniform(-1, 1, (count, ATTEMPTS))

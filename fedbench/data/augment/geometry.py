@@ -26,7 +26,7 @@ def random_resized_crop(
 
 
 def resized_crop(images: Tensor, boxes: Boxes, shape: tuple[int, int]) -> Tensor:
-    """`resize` of each image's own box, as two matrix products: a grid sample would alias."""
+    """Crop each image to its box and resize it, by two matrix products (grid_sample aliases)."""
     top, left, height, width = send(np.stack(boxes) * 1.0, images).view(4, -1, 1, 1, 1)
     rows = _resampling(top, height, images.shape[2], shape[0])
     columns = _resampling(left, width, images.shape[3], shape[1])
@@ -34,7 +34,7 @@ def resized_crop(images: Tensor, boxes: Boxes, shape: tuple[int, int]) -> Tensor
 
 
 def _resampling(start: Tensor, length: Tensor, before: int, after: int) -> Tensor:
-    """The weight of each old pixel in each new one: a triangle, widened when shrinking."""
+    """Return each old pixel's weight in each new one: a triangle filter, wider when shrinking."""
     old = torch.arange(before, device=start.device) + 0.5 - start
     new = (torch.arange(after, device=start.device)[:, None] + 0.5) * length / after
     weights = (1 - (old - new).abs() / (length / after).clamp(min=1)).clamp(min=0)
@@ -47,7 +47,7 @@ def flip(images: Tensor, rng: Generator) -> Tensor:
 
 
 def shift(images: Tensor, rng: Generator, most: float) -> Tensor:
-    """By whole pixels, up to `most` of each side, filling with black."""
+    """Shift each image by whole pixels, up to the fraction `most` of a side. Fill with black."""
     for dim in (2, 3):
         side = images.shape[dim]
         margin = int(side * most)
@@ -60,14 +60,17 @@ def shift(images: Tensor, rng: Generator, most: float) -> Tensor:
 
 
 def rotate(images: Tensor, degrees: NDArray[np.float64], fill: float = 0.0) -> Tensor:
-    """Anticlockwise, about the centre."""
+    """Rotate each image anticlockwise about its centre."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     zero = np.zeros_like(cos)
     return warp(images, np.array([[cos, -sin, zero], [sin, cos, zero]]).transpose(2, 0, 1), fill)
 
 
 def warp(images: Tensor, matrices: NDArray[np.float64], fill: float) -> Tensor:
-    """Each 2x3 matrix takes a new pixel's (x, y, 1) to the old one's, counted from the centre."""
+    """Warp each image by its 2x3 matrix.
+
+    The matrix maps an output pixel's (x, y, 1) to the input pixel. The origin is the centre.
+    """
     height, width = images.shape[2:]
     half = np.array([width / 2, height / 2, 1])
     theta = send(matrices * half / half[:2, None], images)

@@ -14,7 +14,7 @@ ERASED_AREA, ERASED_ASPECT = (0.02, 1 / 3), 1 / 0.3
 
 
 def erase(images: Tensor, rng: Generator, chance: float) -> Tensor:
-    """Random erasing (Zhong et al., 2020), with normal noise in each pixel."""
+    """Apply random erasing (Zhong et al., 2020), with Gaussian noise in each erased pixel."""
     boxes = random_boxes(images, rng, ERASED_AREA, ERASED_ASPECT, otherwise=(0, 0))
     boxes.height[rng.random(len(images)) >= chance] = 0
     size = images[0].numel()
@@ -25,20 +25,20 @@ def erase(images: Tensor, rng: Generator, chance: float) -> Tensor:
 
 @cache
 def _noise(size: int, device: torch.device) -> Tensor:
-    """Each image takes its own window of this, which is quicker than the host drawing anew."""
+    """Return fixed noise. Each image takes a window of it, which is faster than a new draw."""
     return torch.from_numpy(np.random.default_rng(0).standard_normal(size, np.float32)).to(device)
 
 
 def mix(
     images: Tensor, labels: Tensor, num_classes: int, rng: Generator, mixup: float, cutmix: float
 ) -> tuple[Tensor, Tensor]:
-    """Each image with the one before it, by mixup or CutMix. Returns class probabilities too."""
+    """Mix each image with the previous one by mixup or CutMix. Return images and soft labels."""
     count, _, height, width = images.shape
     cuts = rng.random(count) < (0.5 if mixup and cutmix else bool(cutmix))
     alpha = np.where(cuts, cutmix, mixup)
-    share = rng.beta(alpha, alpha)  # of the other image
+    share = rng.beta(alpha, alpha)  # This is the share of the other image.
 
-    # A box of that share of the area, about any pixel, and then cut to the image.
+    # The box has that share of the area and a random centre. It is clipped to the image.
     sides = np.array([[height], [width]])
     centres = (rng.random((2, count)) * sides).astype(np.int64)
     lengths = (np.sqrt(share) * sides).astype(np.int64) * cuts

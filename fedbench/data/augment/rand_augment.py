@@ -16,7 +16,7 @@ from fedbench.data.augment.geometry import rotate, warp
 LAYERS, CHANCE, FULL_MAGNITUDE, MAGNITUDE_SD = 2, 0.5, 10, 0.5
 GREY = 128 / 255
 
-# For each image, from -1 to 1. An operation that has no direction ignores the sign.
+# Each image has a level from -1 to 1. An operation that has no direction ignores the sign.
 Levels = NDArray[np.float64]
 
 
@@ -36,14 +36,15 @@ def _solarize_add(images: Tensor, levels: Levels) -> Tensor:
 
 
 def _enhance(adjust: Callable[[Tensor, float], Tensor], images: Tensor, levels: Levels) -> Tensor:
-    """Towards, or away from, the image without that quality."""
+    """Blend each image towards or away from `adjust(image, 0)`, such as its grey version."""
     return adjust(images, 0).lerp(images, per_image(1 + 0.9 * levels, images)).clamp(0, 1)
 
 
 def _shear(axis: int, images: Tensor, levels: Levels) -> Tensor:
     matrices = np.tile(np.eye(2, 3), (len(levels), 1, 1))
     matrices[:, axis, 1 - axis] = 0.3 * levels
-    matrices[:, axis, 2] = 0.3 * levels * images.shape[2 + axis] / 2  # about the top left corner
+    # The shear is about the top left corner.
+    matrices[:, axis, 2] = 0.3 * levels * images.shape[2 + axis] / 2
     return warp(images, matrices, GREY)
 
 
@@ -73,7 +74,8 @@ OPERATIONS: dict[str, Callable[[Tensor, Levels], Tensor]] = {
 
 
 def rand_augment(images: Tensor, rng: Generator, magnitude: float) -> Tensor:
-    images, count = images.clamp(0, 1), len(images)  # a copy, and rid of resizing's rounding
+    # Clamping makes a copy, and removes the overshoot that rounding in a resize can leave.
+    images, count = images.clamp(0, 1), len(images)
     for _ in range(LAYERS):
         picks = np.where(rng.random(count) < CHANCE, rng.integers(len(OPERATIONS), size=count), -1)
         levels = (rng.normal(magnitude, MAGNITUDE_SD, count) / FULL_MAGNITUDE).clip(0, 1)

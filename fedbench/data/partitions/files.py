@@ -26,7 +26,7 @@ class _Client(BaseModel, extra="forbid"):
 
 class _File(BaseModel, extra="forbid"):
     format: Annotated[int, Field(le=FORMAT)] = FORMAT
-    data: str | None = None  # its digest
+    data: str | None = None  # This is the digest of the dataset.
     clients: Annotated[list[_Client], Field(min_length=1, max_length=MAX_CLIENTS)]
 
 

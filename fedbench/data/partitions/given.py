@@ -47,7 +47,8 @@ def table(
     with at("path" if path else "counts"):
         rows = _read_counts(path, data.classes) if path else counts
         wanted = _scaled(rows or {}, scale, data)
-    owners = np.full(len(data.y_train), len(wanted))  # past the last: nobody's
+    # An owner past the last client means that the image is unused.
+    owners = np.full(len(data.y_train), len(wanted))
     for label, column in enumerate(wanted.T):
         members = rng.permutation(np.flatnonzero(data.y_train == label))[: column.sum()]
         owners[members] = np.repeat(np.arange(len(wanted)), column)
@@ -76,7 +77,7 @@ def _scaled(rows: Mapping[str, list[int]], scale: float, data: Dataset) -> Indic
             "list the others under the dataset's `classes`"
         )
     for label in np.flatnonzero(wanted.sum(0) > held):
-        most = ((held - len(rows) / 2).clip(0) / given.sum(0)).min()  # each row may round up
+        most = ((held - len(rows) / 2).clip(0) / given.sum(0)).min()  # Each row may round up.
         raise InputError(
             f"asks for {wanted[:, label].sum():,} images of {data.classes[label]!r}, and there "
             f"are {held[label]:,}; set scale to about {0.99 * most:.2g}"
@@ -85,7 +86,7 @@ def _scaled(rows: Mapping[str, list[int]], scale: float, data: Dataset) -> Indic
 
 
 def _read_counts(path: Path, classes: tuple[str, ...]) -> dict[str, list[int]]:
-    """Columns are matched to classes by name or, if none has a class's name, by position."""
+    """Read the counts. Columns match classes by name or, if no name matches, by position."""
     found = read_table(path, ["client"])
     header = [name.casefold() for name in found.header]
     known = [name.casefold() for name in classes]
@@ -96,7 +97,8 @@ def _read_counts(path: Path, classes: tuple[str, ...]) -> dict[str, list[int]]:
     ]
     if any(header[column] in known for column in used):
         counted = {n for row in found.rows.values() for n in used if row[n].isdecimal()}
-        used = [n for n in used if header[n] in known or n in counted]  # and not remarks
+        # Columns of remarks are left out.
+        used = [n for n in used if header[n] in known or n in counted]
         for column in used:
             if header[column] not in known:
                 raise InputError(f"{path}: {unknown('class', found.header[column], classes)}")
@@ -114,7 +116,7 @@ def _read_counts(path: Path, classes: tuple[str, ...]) -> dict[str, list[int]]:
 
 
 def _count(cell: str, place: str) -> int:
-    # 1.000 and 1,000 are each one in some countries and a thousand in others.
+    # Both 1.000 and 1,000 mean one in some countries and a thousand in others.
     if not (whole := re.fullmatch(r"(\d{1,9})([.,]00?)?|", cell)):
         raise InputError(f"{place} has {cell!r}; write a whole number, with no separator in it")
     return int(whole[1] or 0)

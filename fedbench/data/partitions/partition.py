@@ -1,4 +1,4 @@
-"""What a partition returns, and how skewed it is."""
+"""The `Partition` type, and measures of its label skew."""
 
 from collections.abc import Sequence
 from typing import Annotated, Self
@@ -18,20 +18,21 @@ ClientCount = Annotated[int, Field(ge=1, le=MAX_CLIENTS)]
 
 
 class Partition(list[Indices]):
-    """The training images of each client, and what else some partitions know of them."""
+    """The indices of each client's training images, with optional names, test sets and styles."""
 
     names: list[str] | None = None
-    test_owners: Indices | None = None  # of each test image, or -1
-    # Under feature skew, each client's exponent, contrast and black level for three channels.
+    # This holds the client that owns each test image, or -1 if no client does.
+    test_owners: Indices | None = None
+    # Under feature skew, each client has an exponent, a contrast and a black level per channel.
     styles: NDArray[np.float32] | None = None
 
     @classmethod
     def of(cls, owners: Indices) -> Self:
-        """From the owner of each image."""
+        """Build a partition from the owner of each image."""
         return cls(np.split(np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()[:-1]))
 
     def owners(self, images: int) -> Indices:
-        """The owner of each training image, or -1."""
+        """Return the owner of each training image, or -1 for an image that no client has."""
         owners = np.full(images, -1)
         owners[np.concatenate(self)] = np.repeat(np.arange(len(self)), list(map(len, self)))
         return owners
@@ -58,10 +59,13 @@ def class_counts(labels: Indices, clients: Sequence[Indices], classes: int) -> I
 
 
 def mean_ks(labels: Indices, clients: Sequence[Indices]) -> float:
-    """The largest gap between two clients' cumulative label distributions, over all pairs."""
+    """Return the mean Kolmogorov-Smirnov (KS) statistic over all pairs of clients.
+
+    A pair's statistic is the largest gap between their cumulative label distributions.
+    """
     if len(clients) < 2:
         return 0.0
-    if len(clients) > MAX_CLIENTS_COMPARED:  # the pairs grow as the square
+    if len(clients) > MAX_CLIENTS_COMPARED:  # The number of pairs grows quadratically.
         sample = np.random.default_rng(0).choice(len(clients), MAX_CLIENTS_COMPARED, replace=False)
         clients = [clients[index] for index in sample]
     counts = class_counts(labels, clients, labels.max() + 1)

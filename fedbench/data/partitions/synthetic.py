@@ -56,7 +56,7 @@ def dirichlet(
     for members in Partition.of(data.y_train):
         counts = rng.multinomial(len(members), rng.dirichlet(np.full(clients, alpha)))
         owners[rng.permutation(members)] = np.repeat(np.arange(clients), counts)
-    # Drawing again until no client is empty may never end, so the largest give one image each.
+    # Redrawing until no client is empty may never end, so each takes an image from the largest.
     sizes = np.bincount(owners, minlength=clients)
     for empty in np.flatnonzero(sizes == 0):
         largest = sizes.argmax()
@@ -111,7 +111,7 @@ def chosen_ks(
     check_enough_images(data, clients)
     labels = data.y_train
     shuffled = rng.permutation(len(labels))
-    # The position of each image among those of its class, from 0 to 1.
+    # `place` is the position of each image within its class, from 0 to 1.
     place = np.empty(len(labels))
     for members in Partition.of(labels[shuffled]):
         place[shuffled[members]] = (np.arange(len(members)) + 0.5) / len(members)

@@ -1,4 +1,4 @@
-"""The figures of architectures."""
+"""The table of each architecture's parameters, MACs and memory."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -26,7 +26,7 @@ class InspectedModel(NamedTuple):
     data: Dataset | None
 
     def data_shape(self) -> tuple[int, int]:
-        """Asked for only if the model has no size, since it may take decoding every image."""
+        """Return the dataset's image shape. It may decode every image, so use it only if needed."""
         return self.data.image_shape if self.data else PLACEHOLDER_SHAPE
 
 

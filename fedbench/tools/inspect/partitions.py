@@ -28,7 +28,7 @@ class ClassCounts:
 
     @cached_property
     def counts(self) -> Indices:
-        """Clients × classes."""
+        """The number of training images, with a row for each client and a column for each class."""
         return class_counts(self.data.y_train, self.split.clients, self.data.num_classes)
 
     def print(self, console: Console) -> None:
@@ -50,7 +50,7 @@ class ClassCounts:
 
 
 def write_csv(partitions: Sequence[ClassCounts], file: Path) -> None:
-    """As the `table` partition reads it."""
+    """Write the counts in the format that the `table` partition reads."""
     counts = _only(partitions)
     rows = zip(counts.split.clients.all_names(), counts.counts.tolist(), strict=True)
     lines = [["client", *counts.data.classes], *([name, *row] for name, row in rows)]
