@@ -1,6 +1,6 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
-# ruff: noqa: UP045  (the typer that FedML pins cannot read `X | None`)
+# ruff: noqa: UP045  (The typer version that FedML pins cannot read `X | None`.)
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -26,7 +26,7 @@ Workers = Annotated[
         show_default="one a core, or by GPU",
     ),
 ]
-RunsPerGpu = Annotated[int, typer.Option(help="Runs at once on each card.")]
+RunsPerGpu = Annotated[int, typer.Option(help="Runs at once on each GPU.")]
 Ray = Annotated[
     Optional[str],
     typer.Option(metavar="ADDRESS", help="Train on a Ray cluster: HOST:PORT, auto or local."),
@@ -83,13 +83,14 @@ def sweep(
     from fedbench.report.terminal import make_console, print_report
     from fedbench.spec.source import read_spec
 
-    with plain_messages(interrupted="the same command goes on from the last checkpoints"):
+    with plain_messages(interrupted="the same command resumes from the last checkpoints"):
         source, console = read_spec(spec, assignments or ()), make_console()
         if dry_run and ray:
             raise InputError("times this machine alone; leave out --ray", "--dry-run")
         pool = make_pool(device, workers, runs_per_gpu, ray)
         with nullcontext() if dry_run else pool:
-            from fedbench.experiments.sweep import Sweep  # torch loads here as in the first worker
+            # The import is late, so that torch loads here and in the first worker at once.
+            from fedbench.experiments.sweep import Sweep
 
             planned = Sweep(source, out, pool, fast, shard=shard, dry=dry_run)
             if dry_run:
@@ -131,7 +132,7 @@ def tune(
     from fedbench.report.terminal import make_console
     from fedbench.spec.source import read_spec
 
-    with plain_messages(interrupted="the same command goes on from the last checkpoints"):
+    with plain_messages(interrupted="the same command resumes from the last checkpoints"):
         source = read_spec(spec, assignments or ())
         with make_pool(device, workers, runs_per_gpu, ray) as pool:
             from fedbench.experiments.tuning.tune import Tuner
@@ -219,7 +220,7 @@ def inspect(
     ] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Show an architecture's figures, or a partition's images by client and class."""
+    """Show an architecture's metrics, or a partition's images by client and class."""
     from fedbench.tools.inspect.command import inspect
     from fedbench.tools.inspect.selection import Selection
 

@@ -16,18 +16,19 @@ from fedbench.data.partitions.partition import Partition
 from fedbench.spec.recipe import Train
 
 DEFAULT_MEAN = DEFAULT_STD = [0.5, 0.5, 0.5]
-EVALUATION_PIXELS = {"cpu": 128 * 32 * 32, "cuda": 1024 * 32 * 32}  # in a batch
+# An evaluation batch has about this many pixels.
+EVALUATION_PIXELS = {"cpu": 128 * 32 * 32, "cuda": 1024 * 32 * 32}
 UPLOAD_BYTES = 2**28
 
 
 class Examples(NamedTuple):
     images: Tensor
     labels: Tensor
-    targets: Tensor  # the labels, or class probabilities where images were mixed
+    targets: Tensor  # These are the labels, or class probabilities if images were mixed.
 
 
 class _Split:
-    """Pixels on the card, or else left where they are, which may be a file larger than memory."""
+    """A data split. Pixels go to the GPU, or stay in place, even in a file larger than memory."""
 
     def __init__(self, pixels: Pixels, labels: Indices, device: torch.device, upload: bool) -> None:
         self._device, self._labels = device, torch.tensor(labels, device=device)
@@ -39,7 +40,7 @@ class _Split:
                 self._pixels[start : start + size] = torch.tensor(pixels[start : start + size])
 
     def take(self, chosen: Indices) -> tuple[Tensor, Tensor]:
-        """NCHW images in 0..1, and their labels."""
+        """Return NCHW images with values from 0 to 1, and their labels."""
         index = torch.from_numpy(chosen).to(self._device, non_blocking=True)
         if isinstance(self._pixels, Tensor):
             pixels = self._pixels[index]
@@ -70,7 +71,7 @@ class BatchLoader:
     def training_batch(self, chosen: Indices, rng: Generator) -> Examples:
         recipe, augment = self._recipe, self._recipe.augment
         images, labels = self._train.take(chosen)
-        if self._styles is not None:  # an image keeps its owner's style, wherever it is sent
+        if self._styles is not None:  # An image keeps its owner's style, even if it is shared.
             images = _styled(images, self._styles[self._owners[chosen]])
         if augment.resized_crop:
             images = geometry.random_resized_crop(images, rng, augment.resized_crop, self.shape)
@@ -82,9 +83,8 @@ class BatchLoader:
         if augment.flip:
             images = geometry.flip(images, rng)
         if augment.rand_augment:
-            from fedbench.data.augment.rand_augment import (
-                rand_augment,  # torchvision is slow to load
-            )
+            # The import is here because torchvision is slow to load.
+            from fedbench.data.augment.rand_augment import rand_augment
 
             images = rand_augment(images, rng, augment.rand_augment)
         images, targets = self._normalised(images), labels
@@ -97,14 +97,14 @@ class BatchLoader:
         return Examples(images, labels, targets)
 
     def test_batch(self, index: int, client: int | None = None) -> tuple[Tensor, Tensor]:
-        """Under feature skew, as `client` sees it."""
+        """Return a test batch. Under feature skew, it has the style of `client`."""
         images, labels = self._test.take(self._test_batches[index])
         if self._styles is not None and client is not None:
             images = _styled(images, self._styles[client : client + 1])
         return self._normalised(geometry.resize(images, self.shape)), labels
 
     def _normalised(self, images: Tensor) -> Tensor:
-        """Grey images gain their three channels here. Contiguous, for models that use `view`."""
+        """Broadcast grey images to three channels. The result is contiguous, so `view` works."""
         return ((images - self._mean) / self._std).contiguous()
 
 
@@ -114,14 +114,14 @@ def _styled(images: Tensor, styles: NDArray[np.float32]) -> Tensor:
 
 
 def in_batches(examples: Indices, size: int) -> list[Indices]:
-    """The last may be short."""
+    """Split the examples into batches of `size`. The last batch may be smaller."""
     return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
 def _fits_on_gpu(size: int, device: torch.device) -> bool:
-    """Half of a card's free memory is left to the model."""
+    """Tell whether the data fits in half of the GPU's free memory. The model gets the rest."""
     if device.type != "cuda":
         return False
-    gc.collect()  # or this worker's last run would count as memory in use
+    gc.collect()  # Otherwise this worker's previous run would count as memory in use.
     torch.cuda.empty_cache()
     return size < torch.cuda.mem_get_info(device)[0] / 2

@@ -1,4 +1,4 @@
-"""Limits on a flat gradient, in place."""
+"""In-place clipping of a flat gradient."""
 
 from collections.abc import Iterable
 
@@ -9,13 +9,13 @@ from fedbench.engine.flat_model import FlatModel
 
 
 def clip_norm(gradient: Tensor, limit: float) -> None:
-    # Not `norm()`, which loses digits on a CPU when the vector has millions of values.
+    # `norm()` is not used: on a CPU it loses digits when the vector has millions of values.
     norm = gradient.square().sum().sqrt()
     gradient.mul_((limit / (norm + 1e-6)).clamp(max=1))
 
 
 class AdaptiveClipping:
-    """AGC (Brock et al., 2021). A unit is a row of a weight, or the whole of a vector."""
+    """Adaptive gradient clipping (Brock et al., 2021). A unit is a weight's row or a vector."""
 
     def __init__(self, model: FlatModel, ratio: float, spared: Iterable[str]) -> None:
         clipped = set(map(id, model.parameters_except(spared)))

@@ -1,4 +1,4 @@
-"""Scores on the whole test split, as the mean over the clients."""
+"""Metrics on the whole test split, averaged over the clients."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from fedbench.data.dataset import Dataset, Indices
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine.flat_model import Weights
 
-# Each distinct model, and the clients that have it.
+# Each item is a distinct model and the clients that have it.
 Models = Iterable[tuple[Weights, Sequence[int]]]
-# From weights and a style, the class of each test image and the summed loss.
+# It takes weights and a style, and returns each test image's predicted class and the summed loss.
 Predict = Callable[[Weights, int | None], tuple[Indices, float]]
 
 
 @dataclass(frozen=True)
 class Scores:
-    metrics: dict[str, float]  # the columns of a run's curve
-    class_accuracy: list[float | None]  # None for a class with no test image
+    metrics: dict[str, float]  # These become the columns of a run's curve.
+    class_accuracy: list[float | None]  # A class with no test image has None.
 
 
 class Evaluator:
@@ -31,7 +31,7 @@ class Evaluator:
         self._train_owners, self._train_labels = owners[known], data.y_train[known]
 
     def test_passes(self, models: Models) -> Iterator[tuple[Weights, int | None, Sequence[int]]]:
-        """Each model, with a style to test it in and the clients that count."""
+        """Yield each model, the style to test it in, and the clients that the result is for."""
         for weights, holders in models:
             if self._clients.styles is None:
                 yield weights, None, holders
@@ -51,7 +51,7 @@ class Evaluator:
             loss += summed_loss * len(holders)
             f1 += self._macro_f1(hits, predicted) * len(holders)
             worst = np.fmin.reduce(self._client_accuracy(is_right, hits)[holders], initial=worst)
-        # One division of whole numbers, so that 9 of 10 reaches a target of 0.9.
+        # Integers are divided only once, so that 9 of 10 reaches a target of 0.9 exactly.
         size, recall = len(self._labels), _ratio(class_hits, clients * self._support)
         metrics = {
             "accuracy": int(class_hits.sum()) / (clients * size),
@@ -69,7 +69,7 @@ class Evaluator:
         return float(np.nanmean(_ratio(2 * hits, self._support + claimed)))
 
     def _client_accuracy(self, is_right: NDArray[np.bool_], hits: Indices) -> NDArray[np.float64]:
-        """On each client's own test images, or else on all, weighted to its mix of classes."""
+        """Score each client on its own test images, or else on all, weighted by its class mix."""
         recall = _ratio(hits, self._support)
         weighted = self._mean_by_client(self._train_owners, recall[self._train_labels])
         if (owners := self._clients.test_owners) is None:

@@ -1,4 +1,4 @@
-"""What a model's classifier is given, for algorithms that compare representations."""
+"""The input of a model's classifier, for algorithms that compare representations."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,11 +12,11 @@ from fedbench.engine.flat_model import FlatModel
 
 @contextmanager
 def caught_features(module: nn.Module, head: Iterable[str]) -> Iterator[Callable[[], Tensor]]:
-    """Gives a function for those of the latest forward pass. `head` names its tensors."""
+    """Yield a function that returns the latest features. `head` names the classifier's tensors."""
     caught: list[tuple[Tensor, Tensor]] = []
 
     def latest() -> Tensor:
-        # A layer that is given another's output, such as a norm on the logits, sees no features.
+        # A head layer that takes another one's output, such as a norm on logits, sees no features.
         found = [x for x, _ in caught if not any(x is out for _, out in caught)]
         if not found:
             raise RuntimeError("this model has no features: no layer's size follows num_classes")
@@ -36,7 +36,10 @@ def caught_features(module: nn.Module, head: Iterable[str]) -> Iterator[Callable
 
 @contextmanager
 def as_reference(model: FlatModel, weights: Tensor) -> Iterator[None]:
-    """With no dropout. Running statistics belong to other weights, so the batch's are used."""
+    """Run the model with other weights, and with no dropout or gradient.
+
+    BatchNorm uses batch statistics, because its running statistics belong to the model's weights.
+    """
     own, modes = model.weights.detach().clone(), {m: m.training for m in model.module.modules()}
     norms = {m: m.track_running_stats for m in modes if isinstance(m, _BatchNorm)}
     model.weights.data.copy_(weights.detach())

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-# "parameters": what gradients train. "buffers": other floating tensors, such as BatchNorm's
-# statistics and frozen parameters. "counters": integer tensors.
+# "parameters" holds the trainable values. "buffers" holds the other floating-point tensors, such as
+# BatchNorm's statistics and frozen parameters. "counters" holds the integer tensors.
 Weights = dict[str, Tensor]
 
 _DTYPES = {"parameters": torch.float32, "buffers": torch.float32, "counters": torch.int64}
 
 
 class FlatModel:
-    """Parameters are views of one vector, so that changing client is one copy."""
+    """A model whose parameters are views of one vector, so switching clients takes one copy."""
 
     def __init__(self, module: nn.Module, device: torch.device, local: Iterable[str] = ()) -> None:
         self.module, self.device = module.to(device), device
@@ -24,7 +24,7 @@ class FlatModel:
             raise ValueError(f"local_tensors gave {name!r}, which is not in the model's state dict")
         local_ids = {id(state[name]) for name in local_names}
         self._names: dict[str, list[str]] = {kind: [] for kind in _DTYPES}
-        # By identity, so that tied tensors are held once.
+        # Tensors are keyed by identity, so that tied tensors are stored once.
         for name, tensor in {id(tensor): (name, tensor) for name, tensor in state.items()}.values():
             self._names[_kind(tensor)].append(name)
         by_kind = {kind: [state[name] for name in names] for kind, names in self._names.items()}
@@ -65,7 +65,7 @@ class FlatModel:
 
     @contextmanager
     def differentiable(self) -> Iterator[None]:
-        """Inside, a loss may be written over the flat weights as well as over the parameters."""
+        """Let a loss depend on the flat weights as well as on the parameters."""
         self.weights.requires_grad_()
         try:
             yield
@@ -85,7 +85,7 @@ class FlatModel:
             self.gradient.add_(direct)
 
     def reattach(self) -> None:
-        """Take in what a layer or hook assigned to `.data` or `.grad`, and make views again."""
+        """Copy in what a layer or hook assigned to `.data` or `.grad`, and restore the views."""
         for parameter, weight, gradient in self._views:
             if parameter.data_ptr() != weight.data_ptr():
                 parameter.data = weight.copy_(parameter.data)
@@ -93,8 +93,8 @@ class FlatModel:
                 parameter.grad = gradient if assigned is None else gradient.copy_(assigned)
 
     def read(self) -> Weights:
-        """The present state. Its parameters are the live vector, not a copy."""
-        # Buffers are found anew each time, because a layer may replace its own.
+        """Return the current state. Its parameters are the live vector, not a copy."""
+        # Buffers are looked up each time, because a layer may replace its own.
         state = self._state()
         return {"parameters": self.weights} | {
             kind: self._flatten([state[name] for name in self._names[kind]], _DTYPES[kind])
@@ -126,7 +126,7 @@ class FlatModel:
         return update.index_fill_(0, self._local_positions["parameters"], 0)
 
     def state_dict(self, *, only_local: bool = False) -> dict[str, Tensor]:
-        """A copy on the CPU, in which no two tensors share memory."""
+        """Return a copy on the CPU, in which no two tensors share memory."""
         state = self._state()
         return {
             name: state[name].detach().to("cpu", copy=True).contiguous()
@@ -158,7 +158,7 @@ def _views(vector: Tensor, like: list[Tensor]) -> tuple[Tensor, ...]:
 
 
 def _positions(tensors: list[Tensor], ids: set[int]) -> Tensor:
-    """Where the tensors with these identities lie in the vector of all `tensors`."""
+    """Return the indices of the tensors with these ids in the flat vector of all `tensors`."""
     ranges, start = [torch.arange(0)], 0
     for tensor in tensors:
         if id(tensor) in ids:

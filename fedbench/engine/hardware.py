@@ -18,7 +18,7 @@ from fedbench.utils.errors import InputError, unknown
 from fedbench.version import __version__
 
 DEVICES = ("auto", "cpu", "cuda")
-MAX_DEFAULT_WORKERS = 8  # each holds torch and a model, a gigabyte or more
+MAX_DEFAULT_WORKERS = 8  # Each worker holds torch and a model, which take a gigabyte or more.
 
 
 def gpus() -> int:
@@ -45,7 +45,7 @@ def cores() -> int:
 
 @contextmanager
 def repeatable(device: torch.device, threads: int) -> Iterator[None]:
-    """Fix what changes a result's low bits, and give the caller its own settings back."""
+    """Pin the settings that affect floating-point rounding, and restore them afterwards."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -67,7 +67,7 @@ def reset_peak_memory(device: torch.device) -> None:
 
 
 def peak_memory(device: torch.device) -> int | None:
-    """In bytes: a GPU's tensors, or all that this process has resident. The latter needs Linux."""
+    """Return the peak bytes of GPU tensors, or on a CPU of resident memory (Linux only)."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     if not os.access("/proc/self/clear_refs", os.W_OK):
@@ -77,7 +77,7 @@ def peak_memory(device: torch.device) -> int | None:
 
 @cache
 def environment(device: torch.device) -> dict[str, str]:
-    # A CPU's vector instructions choose its kernels, and so a result's low bits.
+    # A CPU's vector instructions decide which kernels run, and so affect rounding.
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {
         "fedbench": __version__,
@@ -91,7 +91,7 @@ def environment(device: torch.device) -> dict[str, str]:
 
 
 def _commit() -> str:
-    """Of the checkout, or of the git URL that pip installed. A wheel does not know its own."""
+    """Return the commit of the checkout, or of pip's git URL. A wheel's commit is unknown."""
     with suppress(OSError, subprocess.CalledProcessError, ImportError, KeyError):
         if (BUILTIN / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

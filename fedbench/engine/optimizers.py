@@ -15,7 +15,7 @@ FINAL_LR = 1e-6
 
 
 def learning_rate(train: Train, rounds_done: float) -> float:
-    """The rate after a fractional number of rounds: it moves at every step."""
+    """Return the learning rate after a fractional number of rounds. It can change every step."""
     if rounds_done < train.warmup_rounds:
         return train.lr * rounds_done / train.warmup_rounds
     if train.schedule == "constant":
@@ -26,7 +26,7 @@ def learning_rate(train: Train, rounds_done: float) -> float:
 
 
 def state_vectors(train: Train) -> tuple[str, ...]:
-    """The vectors, each as long as the weights, that this optimiser remembers."""
+    """Name the optimiser's state vectors, each of which is as long as the weights."""
     if train.optimizer == "adamw":
         return ("first_moment", "second_moment")
     return ("momentum",) if train.momentum else ()
@@ -40,7 +40,7 @@ def initial_state(train: Train, weights: Tensor) -> dict[str, Tensor]:
 
 
 def decay_mask(train: Train, model: FlatModel) -> Tensor | None:
-    """Spares biases, norms and scales, and what a timm model lists, such as its positions."""
+    """Mark the weights that decay: not biases, norms, scales or a timm model's exempt tensors."""
     if train.weight_decay_on == "all" or not train.weight_decay:
         return None
     patterns = ["*.bias", *getattr(model.module, "no_weight_decay", list)()]
@@ -61,17 +61,17 @@ def step(
     skip: Tensor | None,
     decayed: Tensor | None,
 ) -> None:
-    """One step in place, unless `skip` is 1. The fused kernels read it without a host sync.
+    """Take one step in place, unless `skip` is 1. Fused kernels read it without a host sync.
 
-    `decayed` is 1 at the weights that decay, if not all do.
+    `decayed` is 1 at the weights that decay. It is None if all weights are treated alike.
     """
     decay = train.weight_decay
-    if decayed is not None:  # the kernels have one rate for the whole vector
+    if decayed is not None:  # The fused kernels apply one weight decay to the whole vector.
         if train.optimizer == "sgd":
             gradient.addcmul_(weights, decayed, value=decay)
         else:
-            rate = lr * decay if skip is None else lr * decay * (1 - skip)
-            weights.sub_(weights * decayed * rate)
+            shrinkage = lr * decay if skip is None else lr * decay * (1 - skip)
+            weights.sub_(weights * decayed * shrinkage)
         decay = 0
     if train.optimizer == "sgd":
         sgd(

@@ -9,13 +9,13 @@ from torch import Tensor
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
-# Lower than torch's 2**16: a small client cannot spare its few steps to find the scale.
+# This is below torch's 2**16, because a small client has too few steps to search for the scale.
 INITIAL_SCALE = 2.0**12
 CLEAN_STEPS_TO_GROW = 2000
 
 
 def forward(model: Callable[[Tensor], Tensor], images: Tensor, precision: str) -> Tensor:
-    """float32 logits, whatever the precision that they were computed in."""
+    """Run the model in the given precision, and return float32 logits."""
     dtype = _DTYPES.get(precision)
     with torch.autocast(images.device.type, dtype) if dtype else nullcontext():
         logits = model(images)
@@ -23,7 +23,7 @@ def forward(model: Callable[[Tensor], Tensor], images: Tensor, precision: str) -
 
 
 class LossScale:
-    """Halves when a gradient overflows, and that step is skipped.
+    """The fp16 loss scale. When a gradient overflows, it halves and that step is skipped.
 
     Unlike torch's GradScaler it allows several backward passes in a step, and it belongs to
     the run: every visit of a round starts from the same scale.
@@ -40,7 +40,7 @@ class LossScale:
         return LossScale(self.scale.clone(), self.clean_steps.clone())
 
     def observe(self, gradient: Tensor) -> Tensor:
-        """1 if the step must be skipped, else 0."""
+        """Update the scale. Return 1 if the step must be skipped, and 0 otherwise."""
         overflowed = ~gradient.isfinite().all()
         grows = ~overflowed & (self.clean_steps + 1 >= CLEAN_STEPS_TO_GROW)
         self.scale = self.scale * torch.where(overflowed, 0.5, torch.where(grows, 2.0, 1.0))
@@ -48,7 +48,10 @@ class LossScale:
         return overflowed.float()
 
     def after(self, cohort: Sequence["LossScale"]) -> "LossScale":
-        """Any overflow lowers it. Otherwise steps add up, or small clients would hold it down."""
+        """Merge the cohort's scales after a round. An overflow in any client lowers the scale.
+
+        Otherwise the clean steps are summed, so that small clients do not keep the scale low.
+        """
         scales = torch.stack([each.scale for each in cohort])
         steps = self.clean_steps + sum(each.clean_steps - self.clean_steps for each in cohort)
         scale = torch.where(scales.min() < self.scale, scales.min(), scales.max())

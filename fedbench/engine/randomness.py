@@ -1,4 +1,4 @@
-"""The global generators, which layers and plug-ins draw from without being handed one."""
+"""The global random generators, which layers and plug-ins use implicitly."""
 
 import random
 from collections.abc import Iterator

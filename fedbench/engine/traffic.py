@@ -1,4 +1,4 @@
-"""The bytes that a run would really send."""
+"""The bytes that a run would send over a real network."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,10 @@ from fedbench.data.dataset import Indices
 
 
 class Traffic:
-    """Counts the weights of every visit, and each image that leaves its owner.
+    """A byte counter for the weights of every visit, and for each image that leaves its owner.
 
     Such an image is uploaded once, and downloaded by each other holder at its first visit.
-    An arrangement into another number of clients is taken as where the data already is.
+    If the algorithm changes the number of clients, no image counts as moved.
     """
 
     def __init__(

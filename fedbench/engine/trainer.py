@@ -1,4 +1,4 @@
-"""A client's visit: local epochs on the resident model, with no host synchronisation."""
+"""A client's visit: local epochs on the flat model, with no host synchronisation."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -33,8 +33,9 @@ class LocalTrainer:
     train: Train
     loader: BatchLoader
     seed: int
-    head: Iterable[str] = ()  # the classifier's tensors, where AGC or the algorithm needs them
-    # By the size of a batch, a recorded step that takes it and a rate, and gives its loss.
+    # These name the classifier's tensors, if AGC or the algorithm needs them.
+    head: Iterable[str] = ()
+    # Each batch size may have a recorded step, which maps a batch and a learning rate to a loss.
     replays: dict[int, Callable[[Examples, float], Tensor]] = field(default_factory=dict)
 
     def run(
@@ -45,7 +46,7 @@ class LocalTrainer:
         optimizer_state: dict[str, Tensor],
         loss_scale: LossScale | None,
     ) -> Tensor:
-        """Train the loaded model in place. Returns its mean training loss."""
+        """Train the loaded model in place. Return its mean training loss."""
         train = self.train
         self.model.module.train()
         steps = train.local_epochs * math.ceil(len(examples) / train.batch_size)
@@ -62,7 +63,7 @@ class LocalTrainer:
     def batches(
         self, round_index: int, client: int, examples: Indices
     ) -> Iterator[tuple[Indices, Generator]]:
-        """Those of a visit, each with the stream that augments it. It seeds the layers too."""
+        """Yield a visit's batches, each with its augmentation generator. Seed the layers first."""
         reseed(self.seed, "layers", round_index, client)
         for epoch in range(self.train.local_epochs):
             rng = stream(self.seed, "batches", round_index, client, epoch)
@@ -86,7 +87,7 @@ class LocalTrainer:
     def _accumulate(
         self, visit: Visit, batch: Indices, rng: Generator, loss_scale: LossScale | None
     ) -> Tensor:
-        """The gradient of a batch, as the mean of its micro-batches'. Returns its loss."""
+        """Set the gradient to the mean over the batch's micro-batches, and return the loss."""
         parts = in_batches(batch, self.train.images_at_once)
         if len(parts) == 1:
             return self.compute_gradient(visit, self.loader.training_batch(batch, rng), loss_scale)
@@ -101,7 +102,7 @@ class LocalTrainer:
     def compute_gradient(
         self, visit: Visit, examples: Examples, loss_scale: LossScale | None
     ) -> Tensor:
-        """Returns the first plain loss, or for an algorithm that has its own, that one."""
+        """Set the gradient. Return the first `batch.loss()`, or else the algorithm's own loss."""
         (images, labels, targets), module = examples, self.model.module
         losses: list[Tensor] = []
         differentiated: list[Tensor] = []
@@ -118,7 +119,8 @@ class LocalTrainer:
 
         def loss_and_features() -> tuple[Tensor, Tensor]:
             with caught_features(module, self.head) as caught:
-                value, found = loss(module), caught()  # compiled code would call no new hook
+                # The eager module is used, because compiled code ignores new hooks.
+                value, found = loss(module), caught()
             if torch.is_grad_enabled() and not found.requires_grad:
                 raise RuntimeError("nothing before this model's classifier is trained")
             return value, found
@@ -171,7 +173,7 @@ class LocalTrainer:
 
 @contextmanager
 def _tolerating_one_image(module: nn.Module, batch_size: int) -> Iterator[None]:
-    """One value a channel has no variance, so there BatchNorm uses its running statistics."""
+    """Use BatchNorm's running statistics where a channel has one value, and so no variance."""
     if batch_size > 1:
         yield
         return

@@ -22,7 +22,7 @@ from fedbench.utils.validation import StrictModel
 
 Kind = Literal["architecture", "algorithm", "dataset", "partition"]
 
-# fedbench fills these arguments in. The lists never grow, since a plug-in may have any other name.
+# fedbench supplies these arguments. The lists never grow: a plug-in may use any other name.
 SUPPLIED: dict[Kind, tuple[str, ...]] = {
     "architecture": ("num_classes", "image_size"),
     "algorithm": (),
@@ -39,10 +39,10 @@ class Entry:
     version: str
     aliases: tuple[str, ...] = ()
     citation: str = ""
-    file: Path | None = None  # that defines it
-    plugin: Path | None = None  # that was loaded by path to get it
-    package: str | None = None  # that is installed, and registers it
-    parts: tuple["Entry", ...] = ()  # that it is composed of
+    file: Path | None = None  # This file defines the entry.
+    plugin: Path | None = None  # Loading this plug-in file registered the entry.
+    package: str | None = None  # This installed package registers the entry.
+    parts: tuple["Entry", ...] = ()  # A composed algorithm is made of these entries.
 
     @property
     def summary(self) -> str:
@@ -50,23 +50,23 @@ class Entry:
 
     @property
     def defaults(self) -> dict[str, Any]:
-        """Every option's default, which is `...` where it has none."""
+        """Return each option's default, or `...` for an option that has none."""
         return {name: default for name, (_, default) in _options(self).items()}
 
     def marks(self, kind: type[Mark]) -> dict[str, Mark]:
-        """The options that have such an object in their `Annotated[...]`."""
+        """Return the options that have an instance of `kind` in their `Annotated[...]`."""
         return marks_of({name: hint for name, (hint, _) in _options(self).items()}, kind)
 
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.factory).parameters
 
     def default_of(self, argument: str) -> Any:
-        """`...` for an argument that must be given, and None for one that it does not take."""
+        """Return the default: `...` if the argument is required, None if it does not exist."""
         parameter = inspect.signature(self.factory).parameters.get(argument)
         return _default(parameter) if parameter else None
 
     def check(self, given: Mapping[str, Any], paths: Paths) -> dict[str, Any]:
-        """Every option, checked or defaulted, and each path found."""
+        """Validate the given options, fill in the defaults and resolve the paths."""
         model = _options_model(self)
         try:
             options = dict(zip(self.defaults, dict(model.check(given)).values(), strict=True))
@@ -84,7 +84,7 @@ class Entry:
         _options_model(self, name).check({name: value})
 
     def describe(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """As a run's settings hold it: a path is known by its content."""
+        """Describe the entry for a run's settings. A path is stored as its content's digest."""
         return {
             "name": self.name,
             "version": self.version,
@@ -95,12 +95,12 @@ class Entry:
         }
 
     def common_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that the harness applies. An entry's own option of that name comes first."""
+        """Return the options that fedbench applies itself, because the factory lacks them."""
         return {name: options[name] for name in _common(self)}
 
     def call(self, options: Mapping[str, Any], **supplied: Any) -> Any:
         parameters = inspect.signature(self.factory).parameters
-        # A library's factory, such as torchvision's, takes the classes among its **kwargs.
+        # A library's factory, such as torchvision's, takes num_classes through **kwargs.
         is_open = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
         wanted = {
             name: value
@@ -118,7 +118,7 @@ class Entry:
 
 
 def plain(value: Any) -> Any:
-    """An option's value as JSON holds it. A default may be anything, such as a class."""
+    """Convert an option's value to JSON types. A default may be anything, even a class."""
     if isinstance(value, set | frozenset):
         value = sorted(value)
     return to_jsonable_python(
@@ -135,7 +135,7 @@ def _default(parameter: inspect.Parameter) -> Any:
 def _any_architecture(norm: Literal["bn", "ln", "gn"] | None = None) -> None: ...
 
 
-# Their keyword arguments are options of every entry of a kind, which the harness applies.
+# Every entry of a kind gets these functions' keyword arguments as options. fedbench applies them.
 _COMMON: dict[Kind, Callable[..., Any]] = {"architecture": _any_architecture, "dataset": sample}
 
 
@@ -156,13 +156,13 @@ def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
 
 
 def _common(entry: Entry) -> dict[str, inspect.Parameter]:
-    """The options of its kind that give way to none of its own."""
+    """Return the options common to the entry's kind, except those that it defines itself."""
     if entry.kind not in _COMMON:
         return {}
     common = inspect.signature(_COMMON[entry.kind]).parameters
     added = marks_of({name: each.annotation for name, each in common.items()}, Added)
     own = inspect.signature(entry.factory).parameters
-    # A spec may write an option in any letter case, so a later one must not catch that either.
+    # Specs ignore letter case, so a newer common option must not hide an own option in any case.
     taken = {*own, *(name for name in added if name in map(str.casefold, own))}
     return {
         name: parameter
@@ -173,7 +173,7 @@ def _common(entry: Entry) -> dict[str, inspect.Parameter]:
 
 @cache
 def _options_model(entry: Entry, only: str | None = None) -> type[StrictModel]:
-    # Aliased, so that an option may be called `copy` or `check` without hiding a method.
+    # Fields use aliases, so that an option named `copy` or `check` does not hide a method.
     fields: dict[str, Any] = {
         f"option_{name}": (annotation, pydantic.Field(default, alias=name))
         for name, (annotation, default) in _options(entry).items()

@@ -17,14 +17,14 @@ GROUP = "fedbench"
 
 @cache
 def installed_entries() -> list[Entry]:
-    """An entry's version is the digest of all the Python in its package."""
+    """Return the installed entries. Their version is the digest of their package's code."""
     found = []
     for point in entry_points(group=GROUP):
         before = dict(program_entries)
         try:
-            # Or they would count as those of a plug-in file that is being loaded.
+            # A new context keeps these entries out of a plug-in file that is being loaded.
             contextvars.Context().run(import_module, point.module)
-        except Exception as error:  # one broken package should not stop studies that lack it
+        except Exception as error:  # A broken package must not stop studies that do not use it.
             program_entries.clear()
             program_entries.update(before)
             warnings.warn(

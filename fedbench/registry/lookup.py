@@ -1,4 +1,4 @@
-"""Looking entries up by name, among the built-in, the installed, the program's and a spec's."""
+"""Lookup of entries by name in built-ins, installed packages, the program and plug-ins."""
 
 import json
 import warnings
@@ -38,7 +38,8 @@ class Registry:
     def __init__(self, plugins: Sequence[Path] = (), folder: Path = Path()) -> None:
         self._plugin_entries: dict[object, Entry] = {}
         self._by_kind: dict[Kind, dict[str, Entry]] = {}
-        self._installed = installed_entries()  # first, since a plug-in may import their packages
+        # Installed entries load first, because a plug-in may import their packages.
+        self._installed = installed_entries()
         for index, plugin in enumerate(plugins):
             with at("plugins", index):
                 entries = load_file(Paths(folder).find(plugin))
@@ -48,7 +49,7 @@ class Registry:
                         "@fedbench.algorithm or @fedbench.dataset"
                     )
             for entry in entries:
-                # One plug-in may import another, whose entries then come twice.
+                # If one plug-in imports another, the entries of the second appear twice.
                 place = (entry.file, entry.kind, entry.name)
                 if entry.file == entry.plugin or place not in self._plugin_entries:
                     self._plugin_entries[place] = entry
@@ -65,7 +66,7 @@ class Registry:
         return list(dict.fromkeys(self.names(kind).values()))
 
     def names(self, kind: Kind) -> dict[str, Entry]:
-        """Entries by case-folded name and alias. Built-ins of a kind load when first asked for."""
+        """Return entries by case-folded name and alias. Built-ins are loaded on first use."""
         if kind not in self._by_kind:
             self._by_kind[kind] = self._gather(kind)
         return self._by_kind[kind]
@@ -75,16 +76,16 @@ class Registry:
         found = _builtins(kind)
         shipped = _index(each for each in found if not each.file or is_as_shipped(each.file))
         reserved = {name: shipped[name] for name in _reserved_names()[kind] if name in shipped}
-        # These are a user's files in a checkout's folders.
+        # The other entries come from files that a user added or edited in a checkout.
         taken = _index((each for each in found if each not in shipped.values()), reserved)
 
         def of_kind(entries: Iterable[Entry]) -> list[Entry]:
             return [entry for entry in entries if entry.kind == kind]
 
-        # A spec's plug-in comes before what happens to be imported or installed.
+        # A spec's plug-in takes priority over imported and installed entries.
         return (
             shipped
-            | _fitting(of_kind(self._installed), taken)
+            | _add_installed(of_kind(self._installed), taken)
             | _index(of_kind(program_entries.values()), taken)
             | _index(of_kind(self._plugin_entries.values()), taken)
         )
@@ -102,8 +103,8 @@ def _builtins(kind: Kind) -> list[Entry]:
     return [entry for file in files for entry in load_file(file) if entry.kind == kind]
 
 
-def _fitting(installed: list[Entry], taken: dict[str, Entry]) -> dict[str, Entry]:
-    """The user cannot fix a clash in an installed package, so it stops no other study."""
+def _add_installed(installed: list[Entry], taken: dict[str, Entry]) -> dict[str, Entry]:
+    """Add installed entries. A name clash only warns, because the user cannot fix it."""
     for entry in installed:
         try:
             taken = _index([entry], taken)

@@ -22,63 +22,122 @@ Factory = TypeVar("Factory", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).resolve().parents[1]
 BUILTIN = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAGE.parent
 
-# What the running script or notebook has defined. A spec's plug-ins belong to that spec alone.
+# The running script or notebook defined these. A spec's plug-ins belong to that spec alone.
 program_entries: dict[tuple[Kind, str], Entry] = {}
 _file_entries: ContextVar[list[Entry] | None] = ContextVar("file_entries", default=None)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Decorator:
-    """`@fedbench.architecture("name")`, `@fedbench.algorithm(...)` or `@fedbench.dataset(...)`.
+def architecture(
+    name: str, *, aliases: Sequence[str] = (), citation: str = "", version: int | None = None
+) -> Callable[[Factory], Factory]:
+    """Register a function that builds a model.
 
-    `version` counts for unedited built-ins: any other entry's version is its code's digest.
+    The model maps float images of shape (batch, 3, height, width) to logits. fedbench supplies
+    `num_classes`, and `image_size` if the function takes it. The other arguments are options.
+
+    Args:
+        name: The name that a spec uses under `architectures`. Letter case is ignored.
+        aliases: Other names that a spec may use.
+        citation: The publication that the architecture comes from.
+        version: The version of an unedited built-in. Any other entry ignores it, and uses the
+            digest of its code.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        @fedbench.architecture("my-net")
+        def my_net(num_classes: int, width: int = 32) -> nn.Module:
+            features = [nn.Conv2d(3, width, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+            return nn.Sequential(*features, nn.Linear(width, num_classes))
     """
-
-    kind: Kind
-
-    def __call__(
-        self,
-        name: str,
-        *,
-        aliases: Sequence[str] = (),
-        citation: str = "",
-        version: int | None = None,
-    ) -> Callable[[Factory], Factory]:
-        if not isinstance(name, str):
-            raise TypeError(f'give the {self.kind} a name: @fedbench.{self.kind}("my-name")')
-
-        def register(factory: Factory) -> Factory:
-            if self.kind == "algorithm":
-                _make_record(factory)
-            # Where the decorator stands, since the factory may be a library's or a partial.
-            file = _file_of(sys._getframe(1).f_globals)
-            entry = Entry(
-                self.kind,
-                name,
-                factory,
-                _version(factory, file, version),
-                tuple(aliases),
-                citation,
-                file,
-            )
-            if (collected := _file_entries.get()) is None:
-                program_entries[self.kind, name.casefold()] = entry
-            else:
-                if any((each.kind, each.name) == (entry.kind, name) for each in collected):
-                    raise InputError(f"two {self.kind}s in {file} are named {name!r}; rename one")
-                collected.append(entry)
-            return factory
-
-        return register
+    return _decorator("architecture", name, aliases, citation, version)
 
 
-architecture = _Decorator("architecture")
-algorithm = _Decorator("algorithm")
-dataset = _Decorator("dataset")
+def algorithm(
+    name: str, *, aliases: Sequence[str] = (), citation: str = "", version: int | None = None
+) -> Callable[[Factory], Factory]:
+    """Register a subclass of `fedbench.Algorithm`.
+
+    The class becomes a frozen dataclass, so it must not define `__init__`. Its annotated
+    attributes are options. A hook that it does not override behaves as in FedAvg.
+
+    Args:
+        name: The name that a spec uses under `algorithms`. Letter case is ignored.
+        aliases: Other names that a spec may use.
+        citation: The publication that the algorithm comes from.
+        version: The version of an unedited built-in. Any other entry ignores it, and uses the
+            digest of its code.
+
+    Returns:
+        A decorator that registers the class and returns it.
+
+    Example:
+        @fedbench.algorithm("damped")
+        class Damped(fedbench.Algorithm):
+            server_lr: float = 0.5
+
+            def update_server(self, server: fedbench.Server) -> None:
+                server.weights.add_(server.update, alpha=self.server_lr)
+    """
+    return _decorator("algorithm", name, aliases, citation, version)
+
+
+def dataset(
+    name: str, *, aliases: Sequence[str] = (), citation: str = "", version: int | None = None
+) -> Callable[[Factory], Factory]:
+    """Register a function that returns a `fedbench.Dataset`.
+
+    Its arguments are options. It must return the same arrays every time, because their digest is
+    part of each run's id.
+
+    Args:
+        name: The name that a spec uses under `datasets`. Letter case is ignored.
+        aliases: Other names that a spec may use.
+        citation: The publication that the dataset comes from.
+        version: The version of an unedited built-in. Any other entry ignores it, and uses the
+            digest of its code.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        @fedbench.dataset("noise")
+        def noise(count: int = 200) -> fedbench.Dataset:
+            images = np.random.default_rng(0).integers(0, 256, (2 * count, 8, 8), dtype=np.uint8)
+            labels = np.arange(2 * count) % 2
+            return fedbench.Dataset(images[:count], labels[:count], images[count:], labels[count:])
+    """
+    return _decorator("dataset", name, aliases, citation, version)
+
+
+def _decorator(
+    kind: Kind, name: str, aliases: Sequence[str], citation: str, version: int | None
+) -> Callable[[Factory], Factory]:
+    if not isinstance(name, str):
+        raise TypeError(f'give the {kind} a name: @fedbench.{kind}("my-name")')
+
+    def register(factory: Factory) -> Factory:
+        if kind == "algorithm":
+            _make_dataclass(factory)
+        # Use the file that applies the decorator: the factory may be a library's, or a partial.
+        file = _file_of(sys._getframe(1).f_globals)
+        entry = Entry(
+            kind, name, factory, _version(factory, file, version), tuple(aliases), citation, file
+        )
+        if (collected := _file_entries.get()) is None:
+            program_entries[kind, name.casefold()] = entry
+        else:
+            if any((each.kind, each.name) == (entry.kind, name) for each in collected):
+                raise InputError(f"two {kind}s in {file} are named {name!r}; rename one")
+            collected.append(entry)
+        return factory
+
+    return register
 
 
 def load_file(file: Path) -> list[Entry]:
-    """The entries that a Python file defines. It is run again only if its code has changed."""
+    """Return the entries that a Python file defines. It runs again only if its code changed."""
     if file.suffix != ".py":
         raise InputError(f"{file} is not a Python file; a plug-in's name ends in .py")
     with plugin_errors(file, f"loading {file.name}"):
@@ -94,7 +153,7 @@ def _run_file(file: Path, code_digest: str) -> list[Entry]:
     entries: list[Entry] = []
     token = _file_entries.set(entries)
     try:
-        # Not importlib, whose bytecode cache misses an edit within the same second.
+        # importlib is not used, because its bytecode cache misses an edit within the same second.
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     finally:
         _file_entries.reset(token)
@@ -108,7 +167,7 @@ def _run_file(file: Path, code_digest: str) -> list[Entry]:
     ]
 
 
-def _make_record(algorithm_class: Any) -> None:
+def _make_dataclass(algorithm_class: Any) -> None:
     if not inspect.isclass(algorithm_class):
         raise TypeError("an algorithm is a class that derives from fedbench.Algorithm")
     if "__dataclass_fields__" not in vars(algorithm_class):
@@ -130,14 +189,14 @@ def home_of(factory: Callable[..., Any]) -> Path | None:
 
 def _version(factory: Callable[..., Any], file: Path | None, declared: int | None) -> str:
     if file is None:
-        return ""  # see `versioned`
+        return ""  # `versioned` computes the version later.
     if declared and is_as_shipped(file):
         return str(declared)
     return digest([files_digest(file), path_digest(home_of(factory) or file)])
 
 
 def versioned(entry: Entry) -> Entry:
-    """A notebook's entry has no file. Its pickle holds all that it refers to at this moment."""
+    """Give a version to an entry with no file: the digest of its pickle at this moment."""
     if entry.version:
         return entry
     with plugin_errors(None, f"taking the digest of {entry.name!r}, which is in no file,"):

@@ -14,7 +14,7 @@ def files_digest(file: Path) -> str:
 
 
 def package_files(package: str) -> set[Path]:
-    """All the Python of an installed package, found without importing it."""
+    """Return every Python file of an installed package, without importing it."""
     if not (spec := importlib.util.find_spec(package)):
         return set()
     if not (folders := spec.submodule_search_locations):
@@ -23,18 +23,18 @@ def package_files(package: str) -> set[Path]:
 
 
 def package_digest(package: str) -> str:
-    """A wheel of fedbench has its built-ins inside, and a checkout beside it."""
+    """Hash a package's code. Built-ins are skipped, so a wheel and a checkout get one digest."""
     files = (file for file in package_files(package) if "_builtin" not in file.parts)
     return digest(sorted(map(path_digest, files)))
 
 
 def is_as_shipped(file: Path | None) -> bool:
-    """A built-in that nobody has edited, so that its declared version can be believed."""
+    """Tell whether the file is an unedited built-in, whose declared version can be trusted."""
     return file is not None and path_digest(file) in _shipped_digests()
 
 
 def code_files(file: Path) -> set[Path]:
-    """`file`, and the modules and packages beside it that it imports, directly or not."""
+    """Return `file` and the modules and packages beside it that it imports, even indirectly."""
     found: set[Path] = set()
     waiting = [file]
     while waiting:
@@ -51,7 +51,7 @@ def code_files(file: Path) -> set[Path]:
 
 
 def expose_neighbours(file: Path) -> None:
-    """Let `file` import what is beside it, afresh: an earlier import may be out of date."""
+    """Let `file` import the modules beside it. Drop earlier imports, which may be out of date."""
     others = code_files(file) - {file}
     if names := {other.relative_to(file.parent).parts[0].removesuffix(".py") for other in others}:
         sys.path.insert(0, str(file.parent))

@@ -1,1 +1,1 @@
-"""From a spec file to checked choices of dataset, architecture, algorithm and recipe."""
+"""The parsing of a spec into checked choices of dataset, architecture, algorithm and recipe."""

@@ -1,4 +1,4 @@
-"""A spec for one cell alone, which gives the same runs anywhere that its files are."""
+"""A spec for a single cell, which gives the same runs on any machine that has its files."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from fedbench.spec.source import SpecSource
 
 
 def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], list[str]]:
-    """Also the files that it names. One outside the spec's folder is known by its name alone."""
+    """Return the spec and its files. A file outside the spec's folder keeps only its name."""
     root, files = source.paths.folder.resolve(), []
 
     def written(value: Any) -> Any:

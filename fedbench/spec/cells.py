@@ -46,12 +46,13 @@ class Cell:
         for section in ("architecture", "algorithm"):
             choice = getattr(self, section)
             for name, span in choice.entry.marks(Range).items():
-                if name not in choice.gridded:  # a grid asks for each of its values
+                # A grid runs each of its values, so it is not tuned.
+                if name not in choice.gridded:
                     found[f"{section}.{name}"] = span
         return found
 
     def with_tuned(self, values: Mapping[str, Any], paths: Paths) -> "Cell":
-        """`values` has keys such as train.lr."""
+        """Return the cell with the tuned `values`, whose keys look like train.lr."""
         given: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
         for name, value in values.items():
             section, option = name.split(".", 1)
@@ -91,7 +92,7 @@ class Cells:
         partition = partition_of(dataset, has_clients)
         for architecture, algorithm in itertools.product(self._architectures, self._algorithms):
             cell = Cell(dataset, partition, architecture, algorithm, self._spec.train)
-            # An excluded cell still shows that what matches it is not misspelt.
+            # Excluded cells are matched too, so that their overrides are not reported as unused.
             overridden = replace(self._overridden(cell), reported=self._reported(cell))
             excluded = [n for n, when in enumerate(self._spec.exclude) if cell.matches(when)]
             for index in excluded:
@@ -100,7 +101,7 @@ class Cells:
                 yield overridden
 
     def warn_of_unused(self) -> None:
-        # Not errors: trimming a study with --set leaves some of each without a match.
+        # These are only warnings, because a study trimmed with --set often has unmatched rules.
         for section, index, *_ in self._unused:
             warnings.warn(f"{section}[{index}] matches no run, so it has no effect", stacklevel=2)
         if unused := sorted(self._unused_figures):
@@ -110,7 +111,7 @@ class Cells:
             )
 
     def _expand_all(self, kind: Kind) -> list[Choice]:
-        self._registry.names(kind)  # a clash of names is no one entry's fault
+        self._registry.names(kind)  # Names load first, so that a clash is not blamed on one entry.
         expanded = (
             choice
             for index, raw in enumerate(getattr(self._spec, f"{kind}s"))
@@ -139,7 +140,7 @@ class Cells:
                     self._check_option(name, value)
 
     def _check_option(self, given: str, value: object) -> None:
-        """Some architecture must take it, as one value or as a list of them."""
+        """Check that some architecture accepts the option, as one value or as a list of values."""
         entries = self._registry.entries("architecture")
         names = dict.fromkeys(name for entry in entries for name in entry.defaults)
         if (name := match_case(given, names)) not in names:

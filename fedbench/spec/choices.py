@@ -1,4 +1,4 @@
-"""A spec's entries with their grids multiplied out, options checked and labels made."""
+"""A spec's entries after grid expansion, with checked options and labels."""
 
 import itertools
 import unicodedata
@@ -37,10 +37,10 @@ class Choice:
 
     entry: Entry
     options: dict[str, Any]
-    key: Key  # where the spec has it
+    key: Key  # This is the entry's place in the spec.
     grid_position: int
     spec_label: str | None = None
-    shown: dict[str, Any] = field(default_factory=dict)  # the options that its label states
+    shown: dict[str, Any] = field(default_factory=dict)  # The label shows these options.
     overridden: dict[str, Any] = field(default_factory=dict)
     gridded: tuple[str, ...] = ()
     pretrained: bool | Path = False
@@ -53,7 +53,7 @@ class Choice:
 
     @property
     def names(self) -> set[str]:
-        """All that `when` may call this choice."""
+        """Return every name by which `when` can refer to this choice."""
         names = (self.entry.name, *self.entry.aliases, self.label, self.spec_label)
         orders = itertools.permutations(part.name for part in self.entry.parts)
         return {name.casefold() for name in (*names, *map("+".join, orders)) if name}
@@ -79,14 +79,14 @@ class Choice:
         return replace(self, options=checked, pretrained=pretrained)
 
     def with_override(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
-        """A label never goes on stating a value that was replaced."""
+        """Apply an override, and update the label so that it shows no replaced value."""
         after = self.with_options(given, paths)
         changed = {name: v for name, v in after.options.items() if v != self.options[name]}
         shown = {name: changed.get(name, value) for name, value in self.shown.items()}
         return replace(after, shown=shown, overridden=self.overridden | changed)
 
     def with_tuned(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
-        """Its label is the same whatever the values, so that it keeps one row or column."""
+        """Apply tuned values. The label omits them, so the choice keeps one row or column."""
         tuned = match_key_case(given, self.options)
         shown = {name: "tuned" if name in tuned else value for name, value in self.shown.items()}
         overridden = {name: v for name, v in self.overridden.items() if name not in tuned}
@@ -94,7 +94,7 @@ class Choice:
 
 
 def expand(kind: Kind, raw: Any, key: Key, registry: Registry, paths: Paths) -> Iterator[Choice]:
-    """One choice for each combination in the entry's grid."""
+    """Yield one choice for each combination in the entry's grid."""
     with at(*key):
         given = match_key_case(raw if isinstance(raw, Mapping) else {"name": raw}, _HEADING)
         heading = _Heading.check({name: given.pop(name) for name in _HEADING if name in given})

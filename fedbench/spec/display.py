@@ -1,4 +1,4 @@
-"""Values as labels and messages show them."""
+"""The formatting of values for labels and messages."""
 
 import json
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ def show_options(options: Mapping[str, Any]) -> str:
 
 
 def show_mapping(values: Mapping[str, Any]) -> str:
-    """As a spec would write it."""
+    """Format a mapping as it is written in a spec."""
     return "{" + ", ".join(f"{key}: {show_value(value)}" for key, value in values.items()) + "}"
 
 
 def show_value(value: Any) -> str:
-    """A value as a spec would write it. An absolute path shows only its last part."""
+    """Format a value as it is written in a spec. An absolute path shows only its last part."""
     value = plain(value)
     if not isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""The values that tuning may give a key, as an entry declares them and as a spec writes them."""
+"""Search ranges for tuning, which an entry declares or a spec gives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,19 @@ MAX_CHOICES = 100
 
 @dataclass(frozen=True)
 class Range:
-    """In an option's `Annotated[...]`, it makes `fedbench tune` search that option by default."""
+    """The interval in which `fedbench tune` searches an option by default.
+
+    Put it in the option's `Annotated[...]`. It does not limit the values that a spec may set.
+
+    Args:
+        low: The smallest value to try.
+        high: The largest value to try. It must be above `low`.
+        log: Whether to sample on a log scale. Then `low` must be above 0.
+        step: The distance between the values to try. It cannot be combined with `log`.
+
+    Example:
+        beta: Annotated[float, fedbench.Range(0.5, 0.99)] = 0.9
+    """
 
     low: float
     high: float

@@ -20,7 +20,7 @@ PIPELINES: dict[str, dict[str, Any]] = {
     "x-ray": {"resized_crop": (0.8, 1.2), "rotate": 10, "flip": True},
     "imagenet": {"resized_crop": (0.08, 1), "flip": True, "rand_augment": 9, "erase": 0.25},
 }
-# What `fedbench tune` searches by default.
+# `fedbench tune` searches these ranges by default.
 OPTIMIZER_RANGES = {
     "sgd": {"lr": Range(1e-3, 1, log=True), "weight_decay": Range(1e-6, 1e-2, log=True)},
     "adamw": {"lr": Range(1e-5, 3e-2, log=True), "weight_decay": Range(1e-4, 0.5, log=True)},
@@ -48,7 +48,7 @@ PerChannel = Annotated[
 
 
 class Augment(StrictModel):
-    """The steps, in the order that they are applied."""
+    """The augmentation steps, in the order in which they are applied."""
 
     resized_crop: Annotated[tuple[Positive, Positive], AfterValidator(_area_range)] | None = None
     shift: BelowOne = 0.0
@@ -59,7 +59,7 @@ class Augment(StrictModel):
 
 
 def _from_pipeline(given: Any) -> Any:
-    """A pipeline's name, its steps, or its `name` with some steps changed."""
+    """Accept a pipeline's name, a mapping of steps, or a `name` with some steps changed."""
     if isinstance(given, Augment):
         return given
     steps = given if isinstance(given, Mapping) else {"name": given}
@@ -101,10 +101,10 @@ class Train(StrictModel):
         return min(self.micro_batch_size or self.batch_size, self.batch_size)
 
     def unmet(self, required: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the `required` values that it does not have."""
+        """Return the `required` values that differ from this recipe's."""
         own = self.model_dump()
         return {key: value for key, value in required.items() if own[key] != value}
 
     def changed_by(self, other: "Train") -> "Train":
-        """With the keys that `other` was given."""
+        """Return a copy that takes the keys that were set explicitly in `other`."""
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})

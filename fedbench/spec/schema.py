@@ -13,7 +13,8 @@ from fedbench.utils.validation import StrictModel, as_list
 Item = TypeVar("Item")
 ObjectiveName = Literal["accuracy", "rounds-to-target", "pareto"]
 Mode = Literal["full", "cheap"]
-SECTIONS = ("train", "architecture", "algorithm")  # of a cell, that hold values to change
+# Overrides and tuning can change these parts of a cell.
+SECTIONS = ("train", "architecture", "algorithm")
 
 
 def _distinct(seeds: list[int]) -> list[int]:
@@ -56,7 +57,7 @@ class Need(StrictModel):
 
 
 class ReportedFigures(When):
-    """What a publication gives for the cells that match."""
+    """The metrics that a publication reports for the matching cells."""
 
     accuracy: Fraction | None = None
     accuracy_range: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -98,13 +99,13 @@ class CellLabels(StrictModel):
 class Budget(StrictModel):
     trials: Annotated[int, Field(ge=0)]
     rounds: Count
-    terms: str = ""  # where its search was not the default one
+    terms: str = ""  # This says how the search differed from the default one.
 
 
 class TunedEntry(StrictModel):
     cell: CellLabels
     budget: Budget
-    basis: str | None = None  # the digest of all that was not tuned
+    basis: str | None = None  # This is the digest of all settings that were not tuned.
     train: dict[str, Any] = Field(default_factory=dict)
     architecture: dict[str, Any] = Field(default_factory=dict)
     algorithm: dict[str, Any] = Field(default_factory=dict)
@@ -115,7 +116,7 @@ class TunedEntry(StrictModel):
 
 
 class Tuned(StrictModel):
-    """What `fedbench tune` found."""
+    """The values that `fedbench tune` found."""
 
     objective: ObjectiveName
     mode: Mode
@@ -124,7 +125,7 @@ class Tuned(StrictModel):
 
 
 class Spec(StrictModel):
-    """Entries stay raw here: their keys depend on what the plug-ins define."""
+    """A whole spec. Entries are checked later, because plug-ins define their keys."""
 
     name: str | None = None
     note: str = ""

@@ -1,4 +1,4 @@
-"""Finding a spec (a file, a study's name or a dict) and applying `--set` to it."""
+"""The loading of a spec (a file, a study's name or a dict), with `--set` applied."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,13 +21,13 @@ DEFAULT_STUDY = "demo"
 @dataclass(frozen=True)
 class SpecSource:
     spec: Spec
-    raw: Mapping[str, Any]  # as it was written, after --set
+    raw: Mapping[str, Any]  # This is the unchecked spec, with --set applied.
     name: str
-    folder: Path  # where its plug-ins are
+    folder: Path  # Plug-in paths are relative to this folder.
     paths: Paths
-    origin: str  # what errors call it
+    origin: str  # Error messages call the spec by this name.
     assignments: Sequence[str]
-    is_study: bool  # the file is a built-in study's
+    is_study: bool  # It is True if the file belongs to a built-in study.
 
 
 def studies() -> dict[str, Path]:
@@ -41,7 +41,7 @@ def read_spec(given: SpecLike, assignments: Sequence[str] = ()) -> SpecSource:
     else:
         file = _find_file(Path(given).expanduser())
         folder, origin = file.resolve().parent, str(file)
-        # A study's data and weights are the user's, and so are not inside the package.
+        # A study's data and weights belong to the user, so they are not inside the package.
         if file == studies().get(str(given).casefold()):
             origin = folder.name
         else:
@@ -88,7 +88,7 @@ def _find_file(given: Path) -> Path:
 
 
 def _assign(node: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy of `node` with `value` at `path`. A copy, because YAML aliases share their nodes."""
+    """Set `value` at `path` in a copy of `node`, because YAML aliases share their nodes."""
     if not path:
         return value
     step, rest = path[0], path[1:]
@@ -101,7 +101,7 @@ def _assign(node: Any, path: Sequence[str], value: Any) -> Any:
             )
         index = int(step)
         return [*node[:index], _assign(node[index], rest, value), *node[index + 1 :]]
-    if isinstance(node, str):  # an entry given by its name alone
+    if isinstance(node, str):  # The entry was given by its name alone.
         node = {"name": node}
     if not isinstance(node, Mapping | None):
         raise InputError(f"the value {node!r} has no key {step!r}")

@@ -1,4 +1,4 @@
-"""YAML as people mean it: 5e-4 is a number, a label is text, and a repeated key is an error."""
+"""YAML without surprises: 5e-4 is a number, a label is text, and a repeated key is an error."""
 
 import re
 from collections.abc import Hashable
@@ -20,7 +20,7 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, content: bytes | str) -> None:
         super().__init__(content)
         self._depth = 0
-        # Each node's values and depth, aliases expanded.
+        # This holds each node's number of values and its depth, with aliases expanded.
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -76,7 +76,7 @@ _Loader.add_implicit_resolver(_TAG + "float", _EXPONENT, list("-+.0123456789"))
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text such as 5e-4, which a spec reads as a number."""
+    """A dumper that quotes text such as 5e-4, which a spec would read as a number."""
 
 
 _Dumper.add_implicit_resolver(_TAG + "float", _EXPONENT, list("-+.0123456789"))
@@ -104,7 +104,7 @@ def parse_yaml(content: bytes | str) -> Any:
         raise InputError("this is not UTF-8 text; save the spec as UTF-8") from None
     except InputError:
         raise
-    except (ValueError, KeyError) as error:  # PyYAML lets these out for 0x_, or !!bool maybe
+    except (ValueError, KeyError) as error:  # PyYAML raises these for `0x_` or `!!bool maybe`.
         raise InputError(f"a value cannot be read ({error}); put it in quotes") from None
 
 

@@ -1,6 +1,6 @@
 """A run's tensors on disk. Every file has its checksum in its name, and is never changed.
 
-A checkpoint counts once its list of files is there. The one before it is kept, in case of damage.
+A checkpoint is valid once its list of files is written. The previous one is kept in case of damage.
 """
 
 import time
@@ -20,54 +20,55 @@ from fedbench.utils.tensors import Tensors
 
 MAX_SHARE_OF_TIME, MAX_SECONDS_APART = 0.04, 600
 NEGLIGIBLE_BYTES = 2**20
-MAX_SPILLED = 0.1  # of the clients, between two checkpoints
-# Up to eight workers run by default, and a job may be allowed far less than the machine has.
+MAX_SPILLED = 0.1  # At most this share of clients is written between two checkpoints.
+# The limit is low: up to eight workers run by default, and a job may get only part of the memory.
 MAX_BYTES_HELD = min(psutil.virtual_memory().total // 16, 2**32)
 MAX_CLIENTS_HELD, FEW_BYTES = 100, 2**26
 _SERVER = -1
 
 
 def are_held(clients: int, state_bytes: int) -> bool:
-    """Whether clients' states stay in memory, which must not grow with many clients."""
+    """Tell whether client states stay in memory. Memory use must not grow with many clients."""
     total = clients * state_bytes
     return total <= MAX_BYTES_HELD and (clients <= MAX_CLIENTS_HELD or total <= FEW_BYTES)
 
 
 class _Contents(Record):
     state: RunState
-    files: dict[int, str]  # by client
+    files: dict[int, str]  # The key is the client.
 
 
 class Checkpoint:
-    """Also the home of clients' states: in memory, or else in files."""
+    """A run's checkpoints. It also stores the client states, in memory or in files."""
 
     def __init__(self, folder: RunFolder, clients: int) -> None:
         self._folder, self._clients = folder, clients
         self._files: dict[int, str] = {}
         self._held: dict[int, Tensors] = {}
         self._unsaved: set[int] = set()
-        self._committed: set[str] = set()  # the files of the latest checkpoint
-        self._older: set[str] = set()  # those that only the one before it needs
+        self._committed: set[str] = set()  # These files form the latest checkpoint.
+        self._older: set[str] = set()  # Only the previous checkpoint needs these files.
         self._due, self._saved_bytes = 0.0, 0
-        self.spill_seconds = 0.0  # spent within rounds, on states that are not held
+        self.spill_seconds = 0.0  # Rounds spent this time writing client states to disk.
 
     def resume(self, state: RunState) -> RunState:
-        """The state of the latest whole checkpoint, which may be earlier than `state`."""
-        was_kept = (folder := self._folder.checkpoint).exists()  # a pruned trial's is not
+        """Return the state of the latest intact checkpoint, which may be earlier than `state`."""
+        # A pruned trial's checkpoint is deleted.
+        was_kept = (folder := self._folder.checkpoint).exists()
         folder.mkdir(exist_ok=True)
         resumed = RunState()
         for file in sorted(folder.glob("round-*.json"), reverse=True):
-            if not _is_whole(file):
+            if not _is_intact(file):
                 continue
             contents = _Contents.read(file)
-            if all(_is_whole(folder / name) for name in contents.files.values()):
+            if all(_is_intact(folder / name) for name in contents.files.values()):
                 resumed, self._files = contents.state, contents.files
                 self._committed = {file.name, *contents.files.values()}
                 break
         if was_kept and resumed.rounds_done < state.rounds_done:
             warnings.warn(
                 f"the checkpoint of round {state.rounds_done} in {folder} is damaged, so training "
-                f"goes on from round {resumed.rounds_done + 1}",
+                f"resumes from round {resumed.rounds_done + 1}",
                 stacklevel=1,
             )
         self._older = {file.name for file in folder.iterdir()} - self._committed
@@ -95,9 +96,9 @@ class Checkpoint:
 
     @property
     def is_due(self) -> bool:
-        """After every round, unless that would take more than a small share of the time.
+        """Tell whether to save now: after each round, unless saving would take too much time.
 
-        But a spilled state cannot replace its older files until then, so those may not pile up.
+        It is also due when many client states were written, because only a commit frees old files.
         """
         spilled = sum(name not in self._committed for name in self._files.values())
         return time.perf_counter() >= self._due or spilled > MAX_SPILLED * self._clients
@@ -112,14 +113,15 @@ class Checkpoint:
         for name in set(self._files.values()) - self._committed:
             sync(self._folder.checkpoint / name)
         record = self._write(f"round-{state.rounds_done:09}", contents, ".json")
-        self._folder.commit(state, flush=False)  # a copy, for reports
+        self._folder.commit(state, flush=False)  # Reports read this copy.
         current = {record, *self._files.values()}
         for name in self._older - current:
             (self._folder.checkpoint / name).unlink(missing_ok=True)
         self._older, self._committed = self._committed - current, current
         state.checkpoint_seconds += (took := time.perf_counter() - started)
-        wait = min(took / MAX_SHARE_OF_TIME, MAX_SECONDS_APART)
-        self._due = started + wait * (self._saved_bytes > NEGLIGIBLE_BYTES)
+        self._due = started
+        if self._saved_bytes > NEGLIGIBLE_BYTES:
+            self._due += min(took / MAX_SHARE_OF_TIME, MAX_SECONDS_APART)
 
     def save_final_weights(self, weights: Tensors, local_weights: Iterable[Tensors]) -> None:
         write_atomically(self._folder.weights_file, safetensors.torch.save(weights))
@@ -140,12 +142,12 @@ class Checkpoint:
             (self._folder.checkpoint / earlier).unlink()
 
     def _write(self, stem: str, content: bytes, suffix: str) -> str:
-        # A new name each time: two contents may share a checksum.
+        # The time makes each name unique, because two contents may share a checksum.
         name = f"{stem}-{time.time_ns():x}-{zlib.crc32(content):08x}{suffix}"
         write_atomically(self._folder.checkpoint / name, content, flush=suffix == ".json")
         self._saved_bytes += len(content)
         return name
 
 
-def _is_whole(file: Path) -> bool:
+def _is_intact(file: Path) -> bool:
     return file.is_file() and file.stem.endswith(f"{zlib.crc32(file.read_bytes()):08x}")

@@ -1,4 +1,4 @@
-"""Where things are in an output folder, and who may write to them."""
+"""The layout of an output folder, and the locks that guard it."""
 
 import shutil
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ class RunFolder:
         return self.path / "weights.safetensors"
 
     def local_weights_file(self, client: int) -> Path:
-        """Several, so that all clients' tensors need never be in memory at once."""
+        """Return a client's file. There are several, so that no step holds all clients at once."""
         first = client - client % CLIENTS_A_FILE
         return self.path / f"local-weights{f'-{first}' if first else ''}.safetensors"
 
@@ -40,7 +40,7 @@ class RunFolder:
         return self.path / "error.txt"
 
     def lock(self) -> BaseFileLock:
-        """Held while the run trains. The system frees it when its holder dies."""
+        """Return the lock that is held during training. The system frees it if its holder dies."""
         return FileLock(self.path / ".lock")
 
     def record(self) -> RunRecord:
@@ -55,7 +55,7 @@ class RunFolder:
         return RunState.read(file) if file.exists() else RunState()
 
     def state_or_new(self) -> RunState:
-        """If it is damaged, the run goes on from its checkpoint or starts again."""
+        """Return the state, or a new one if it is damaged. The run then resumes or restarts."""
         try:
             return self.state()
         except DamagedFile:
@@ -65,11 +65,11 @@ class RunFolder:
         state.write(self.path / "state.json", flush=flush)
 
     def is_whole(self) -> bool:
-        """Of a finished run: nobody has deleted its weights."""
+        """Tell whether a finished run still has its weights. A diverged run needs none."""
         return self.weights_file.exists() or self.state().status == "diverged"
 
     def mark_failed(self, summary: str, details: str) -> None:
-        """The caller holds the lock. Committed rounds stay, for the next try."""
+        """Record a failure, and keep committed rounds for a retry. The caller holds the lock."""
         if not (state := self.state_or_new()).is_final:
             state.status, state.error = "failed", first_line(summary)
             self.error_file.write_text(details, encoding="utf-8")
@@ -80,7 +80,7 @@ class RunFolder:
             self.mark_failed(summary, details)
 
     def copy_result(self, original: "RunFolder", *, wait: bool) -> bool:
-        """From a run that computes the same. False if another sweep has this one."""
+        """Copy the result of a duplicate run. Return False if another sweep holds the lock."""
         try:
             claim = self.lock().acquire(blocking=wait)
         except Timeout:
@@ -126,7 +126,7 @@ class OutputFolder:
         return SweepRecord.read(self.path / SWEEP_FILE)
 
     def target(self, asked: float | None) -> float:
-        """The target asked for, or else that of the latest sweep."""
+        """Return the requested target, or else that of the latest sweep."""
         stored = self.sweep_record().target
         with at("target"):
             return stored if asked is None else check_target(asked)

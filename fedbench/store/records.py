@@ -17,7 +17,7 @@ Status = Literal["running", "done", "diverged", "failed"]
 
 
 class DamagedFile(InputError):
-    """A sweep mends what it can write again. A report can only say so."""
+    """An unreadable file. A sweep fixes it if it can write it again; a report cannot."""
 
 
 class Record(BaseModel, ser_json_inf_nan="strings"):
@@ -27,7 +27,7 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
     def read(cls, file: Path) -> Self:
         content = file.read_bytes()
         try:
-            # Ours start with their format, and parsing a long curve twice would show.
+            # Our files start with their format. This test avoids parsing a long curve twice.
             is_known = content.startswith(b'{"format":%d,' % FORMAT)
             if not is_known and (found := Record.model_validate_json(content).format) > FORMAT:
                 raise InputError(
@@ -44,11 +44,11 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
 
 
 class SweepRecord(Record):
-    """fedbench.json: what the latest sweep into the folder was called and aimed at."""
+    """fedbench.json: the name and target of the latest sweep into the folder."""
 
     name: str
     target: float
-    left_out: int = 0  # superseded runs that a site does not hold
+    left_out: int = 0  # This counts the superseded runs that a published site omits.
 
 
 class Labels(BaseModel, frozen=True):
@@ -59,51 +59,53 @@ class Labels(BaseModel, frozen=True):
 
 
 class Reported(BaseModel, ser_json_inf_nan="strings"):
-    """Someone else's figures for a run's cell. They are only ever shown, never ranked."""
+    """Published metrics for a run's cell. They are shown, but never ranked."""
 
     source: str
     target: float
     figures: dict[str, float]
-    changes: list[str]  # how our runs may differ from the study that the figures belong to
+    changes: list[str]  # These say how our runs may differ from the published study.
 
 
 class Tuning(BaseModel):
-    """How a run's values were chosen."""
+    """A record of how a run's hyperparameters were tuned."""
 
     trials: int
-    rounds: int  # of a trial
+    rounds: int  # Each trial ran at most this many rounds.
     objective: str
     mode: str
     seed: int
-    keys: list[str]  # such as train.lr
+    keys: list[str]  # These keys were tuned, such as train.lr.
     terms: str = ""
-    unusual: str = ""  # the values of keys that are not tuned by default
-    is_stale: bool = False  # its other settings have changed since
+    unusual: str = ""  # This shows the values of keys that are not tuned by default.
+    is_stale: bool = False  # It is True if the other settings changed after tuning.
 
 
 class RunRecord(Record):
-    """run.json: what a run is. Each sweep that asks for the run writes it."""
+    """run.json: the description of a run. Each sweep that asks for the run writes it."""
 
-    run_id: str = Field(pattern=r"^\w+$")  # it names a folder
-    settings_id: str  # shared by the runs that differ only in their seed
-    settings: dict[str, Any]  # all that run_id is the digest of
+    run_id: str = Field(pattern=r"^\w+$")  # It is used as a folder name.
+    settings_id: str  # Runs that differ only in their seed share it.
+    settings: dict[str, Any]  # run_id is the digest of these settings.
     labels: Labels
     note: str = ""
-    overrides: str = ""  # the options of its entries that the spec's overrides changed
+    overrides: str = ""  # This shows the options that the spec's overrides changed.
     reported: Reported | None = None
     tuning: Tuning | None = None
     listed_at: float = 0.0
-    position: int = 0  # in that sweep's spec
+    position: int = 0  # This is the run's position in the spec of the sweep that listed it.
     parameters: int
     weights_tag: str | None = None  # It names the pretrained weights, if there are any.
     client_sizes: list[int]
     ks: float
     data_notes: list[str] = Field(default_factory=list)
     classes: list[str] = Field(default_factory=list)
-    test_sizes: list[int] = Field(default_factory=list)  # of each class
-    class_counts: list[list[int]] = Field(default_factory=list)  # by client, unless they are many
-    spec: dict[str, Any] | None = None  # of its cell alone
-    files: list[str] = Field(default_factory=list)  # that this spec names
+    # This counts the test images of each class.
+    test_sizes: list[int] = Field(default_factory=list)
+    # There is one row for each client, unless there are too many clients.
+    class_counts: list[list[int]] = Field(default_factory=list)
+    spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
+    files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
 
     @pydantic.model_validator(mode="after")
     def _migrate_weights_tag(self) -> Self:
@@ -115,31 +117,34 @@ class RunRecord(Record):
 
 
 class RunState(Record):
-    """state.json: how far a run has come."""
+    """state.json: the progress of a run."""
 
     status: Status = "running"
-    clients: int | None = None  # as its algorithm arranged them
+    clients: int | None = None  # This counts the clients after the algorithm's `arrange`.
     rounds_done: int = 0
     bytes_up: int = 0
     bytes_down: int = 0
     seconds: float = 0.0
-    training_seconds: float = 0.0  # without evaluation
+    training_seconds: float = 0.0  # This excludes evaluation.
     checkpoint_seconds: float = 0.0
     images_trained: int = 0
     peak_memory: int | None = None
     macs: int | None = None
     mean_activation: float | None = None
-    curve: dict[str, list[int | float]] = Field(default_factory=dict)  # columns
-    class_accuracy: list[float | None] = Field(default_factory=list)  # at the last evaluation
+    # Each key names a column of the training curve.
+    curve: dict[str, list[int | float]] = Field(default_factory=dict)
+    # These values come from the last evaluation.
+    class_accuracy: list[float | None] = Field(default_factory=list)
     environments: list[dict[str, str]] = Field(default_factory=list)
     fast_paths: list[str] = Field(default_factory=list)
-    declined_paths: dict[str, str] = Field(default_factory=dict)  # with the reason
-    same_as: str | None = None  # the run that was trained in its place
+    # This maps each unused fast path to the reason.
+    declined_paths: dict[str, str] = Field(default_factory=dict)
+    same_as: str | None = None  # This names the duplicate run whose result was copied.
     error: str | None = None
 
     @property
     def is_final(self) -> bool:
-        """Divergence is a result. A crash is not, and is tried again."""
+        """Tell whether the run has a result. Divergence is one; a crash is tried again."""
         return self.status in ("done", "diverged")
 
     @property
@@ -147,7 +152,7 @@ class RunState(Record):
         return self.curve["accuracy"][-1] if self.curve else None
 
     def column(self, name: str) -> list[int | float]:
-        """One column of the curve. A release that did not record it leaves it as NaN."""
+        """Return a column of the curve. It is all NaN if an older release did not record it."""
         return self.curve.get(name) or [math.nan] * len(self.curve.get("round", ()))
 
     def add_to_curve(self, row: Mapping[str, float]) -> None:

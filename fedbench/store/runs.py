@@ -1,4 +1,4 @@
-"""Stored runs, and the figures that are defined on one run."""
+"""Stored runs, and the metrics of a single run."""
 
 import gc
 import math
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import Labels, RunRecord, RunState
 
-# Where classes or clients are unequal, accuracy alone hides the small ones.
+# If classes or clients differ in size, accuracy alone hides the small ones.
 IMBALANCE_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
 
 
@@ -22,7 +22,7 @@ IMBALANCE_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
 class StoredRun:
     record: RunRecord
     state: RunState
-    superseded: bool  # a later sweep gave its place in the tables to other settings
+    superseded: bool  # It is True if a later sweep replaced this run in the tables.
 
     @property
     def seed(self) -> int:
@@ -30,21 +30,21 @@ class StoredRun:
 
     @cached_property
     def highest_accuracies(self) -> NDArray[np.float64]:
-        """So far, at each evaluated round."""
+        """Return the best accuracy so far, at each evaluated round."""
         return np.maximum.accumulate(np.array(self.state.curve.get("accuracy", ()), float))
 
     @property
     def accuracy(self) -> float:
-        """After the last round, so a run that has not reached it has none."""
+        """Return the accuracy after the last round, or NaN if the run is not done."""
         return self.final("accuracy")
 
     def final(self, column: str) -> float:
-        """The value after the last round. It is NaN if the run is not done, or lacks the column."""
+        """Return the value after the last round, or NaN if the run is not done or lacks it."""
         values = self.state.curve.get(column)
         return values[-1] if values and self.state.status == "done" else math.nan
 
     def measures(self) -> dict[str, float]:
-        """Of its model and its training. NaN where one was not measured."""
+        """Return the measurements of the model and its training. A missing one is NaN."""
         state = self.state
         speed = state.images_trained / state.training_seconds if state.training_seconds else None
         values = {
@@ -56,7 +56,7 @@ class StoredRun:
         return {name: math.nan if value is None else value for name, value in values.items()}
 
     def rounds_to_target(self, target: float) -> float:
-        """Infinite if the run ended short of the target, and NaN if it may yet reach it."""
+        """Return the first round at the target: inf if the run missed it, NaN if it still can."""
         if (at := self.highest_accuracies.searchsorted(target)) < len(self.highest_accuracies):
             return float(self.state.curve["round"][at])
         return math.inf if self.state.is_final else math.nan
@@ -66,8 +66,8 @@ class StoredRun:
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Or the collector walks all the records read so far, again and again, and finds nothing."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection, which would scan all loaded records many times for nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -77,18 +77,19 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collecting()
+@_gc_paused()
 def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[StoredRun]:
-    """Every run in the folder: the latest sweep's first, in the order of its spec.
+    """Return every run in the folder. The latest sweep's come first, in the order of its spec.
 
-    Tables need only the last value of most columns, and keeping the rest costs time.
+    With `whole_curves=False`, most columns keep only their last value. That is enough for tables,
+    and faster.
     """
     records = [run.record() for run in folder.runs()]
     records.sort(key=lambda record: (-record.listed_at, record.position))
     latest: dict[str, RunRecord] = {}
     current: dict[Labels, set[str]] = defaultdict(set)
     newest: dict[Labels, float] = {}
-    seats: dict[tuple[str, int], str] = {}
+    run_id_by_seed: dict[tuple[str, int], str] = {}
     runs = []
     for record in records:
         # Seeds that the latest sweep did not name still belong to its cell.
@@ -96,10 +97,10 @@ def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[Stored
         # A published folder may hold several settings under one label, all listed at once.
         if newest.setdefault(record.labels, record.listed_at) == record.listed_at:
             current[record.labels].add(record.settings_id)
-        seat = (record.settings_id, record.settings["seed"])
+        settings_and_seed = (record.settings_id, record.settings["seed"])
         is_current = (
             record.settings_id in current[record.labels]
-            and seats.setdefault(seat, record.run_id) == record.run_id
+            and run_id_by_seed.setdefault(settings_and_seed, record.run_id) == record.run_id
         )
         state = folder.run(record.run_id).state()
         for name in () if whole_curves else state.curve.keys() - {"round", "accuracy"}:

@@ -1,4 +1,4 @@
-"""Several clients at once on a CPU: forks of the worker, which share its data and its code."""
+"""Parallel clients on a CPU, in forks of the worker that share its data and its code."""
 
 import multiprocessing
 import os
@@ -18,18 +18,21 @@ from fedbench.engine.fast.mailbox import Envelope, Mailbox
 
 
 def can_fork(device: str, threads: int) -> bool:
-    """OpenMP's threads, and autograd's for a GPU, do not survive a fork."""
+    """Tell whether forking is safe. OpenMP's threads and autograd's GPU threads do not survive."""
     is_plain = device == "cpu" and threads == 1
     return is_plain and sys.platform == "linux" and not torch.accelerator.is_available()
 
 
 def extra_forks(cohort: int, cores: int) -> int:
-    """Five clients on two cores take three turns, but two and then three at once take 2.5."""
+    """Return how many extra processes train the last clients of a round.
+
+    Five clients on two cores take three turns. Two clients and then three at once take only 2.5.
+    """
     return cohort % cores if cores < cohort < 3 * cores else 0
 
 
 class _Fork(ForkProcess):
-    terminate = ForkProcess.kill  # like its worker, it ignores SIGTERM
+    terminate = ForkProcess.kill  # A fork ignores SIGTERM, as its worker does.
 
 
 class _Context(ForkContext):
@@ -41,7 +44,7 @@ class Forks:
 
     def __init__(self, worker: ClientWorker, width: int, extra: int) -> None:
         self.width, self._extra = width, extra
-        # Each process has two, so that a large client does not hold up those after it.
+        # Each process has two mailboxes, so that a large client does not delay the next ones.
         self._mailboxes = [Mailbox() for _ in range(2 * width)]
         self._pool = ProcessPoolExecutor(
             width + extra, _Context(), _initialise_fork, (worker, self._mailboxes)

@@ -28,7 +28,7 @@ _SCALARS = (bool, int, float, str)
 
 @contextmanager
 def graphed(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]:
-    """The graph serves batches of the sample's size. A shorter batch is stepped eagerly."""
+    """Yield a worker that replays a graph. Batches smaller than the sample's run eagerly."""
     trainer, train = worker.trainer, worker.trainer.train
     if train.precision == "fp16":
         raise Unsupported("fp16 changes its loss scale as it goes; use bf16")
@@ -71,7 +71,7 @@ def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[Examples, fl
 
 
 def capture(step: Callable[[], Tensor], device: torch.device) -> tuple[Callable[[], None], Tensor]:
-    """What repeats the step, and where its result then is."""
+    """Record the step. Return a function that replays it, and the tensor that gets its result."""
     if device.type != "cuda":
         raise Unsupported("it needs a GPU")
     # A stream of its own gives the graph its own cuBLAS workspace, so graphs can run at once.
@@ -82,7 +82,8 @@ def capture(step: Callable[[], Tensor], device: torch.device) -> tuple[Callable[
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_STEPS):
                 step()
-                torch.cuda.set_sync_debug_mode("error")  # in a capture it would spoil the process
+                # A host sync must fail here, because during capture it would break the process.
+                torch.cuda.set_sync_debug_mode("error")
     finally:
         torch.cuda.set_sync_debug_mode(mode)
         torch.cuda.current_stream().wait_stream(side)

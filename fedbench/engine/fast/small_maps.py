@@ -1,4 +1,4 @@
-"""Convolutions on small maps, as matrix products with the same result."""
+"""Convolutions on small feature maps, computed as matrix products with the same result."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# The matrix takes a product for each pixel, where the convolution takes one for each tap.
+# A matrix multiplies once for each pixel, and a convolution once for each tap (kernel position).
 MAX_PIXELS_A_TAP, MAX_PIXELS = 1.5, 256
-# Up to this, setting up a convolution costs about as much as its arithmetic.
+# Up to this size, setting up a convolution costs about as much as its arithmetic.
 MAX_PIXELS_POINTWISE = 64
 
 
 @contextmanager
 def as_matrix_products(model: nn.Module) -> Iterator[None]:
-    """The choice is by shape and never by timing, so that a run is repeatable."""
+    """Replace small convolutions. Shapes decide which, never timings, so a run is repeatable."""
     convs = [
         layer for layer in model.modules() if isinstance(layer, nn.Conv2d) and _is_plain(layer)
     ]
@@ -48,7 +48,7 @@ def _convolve(
 ) -> Tensor:
     if x.ndim == 4:
         _, channels, height, width = x.shape
-        if conv.groups == 1 and all(_places(conv, x, axis) == 1 for axis in (0, 1)):
+        if conv.groups == 1 and all(_output_size(conv, x, axis) == 1 for axis in (0, 1)):
             return _one_pixel(conv, x, weight, bias)
         is_pointwise = conv.groups == 1 and conv.kernel_size == (1, 1)
         if is_pointwise and x.stride(1) == 1 and height * width <= MAX_PIXELS_POINTWISE:
@@ -58,7 +58,7 @@ def _convolve(
         if (
             is_tiling
             and x.stride(1) == 1
-            and _places(conv, x, 0) * _places(conv, x, 1) <= MAX_PIXELS_POINTWISE
+            and _output_size(conv, x, 0) * _output_size(conv, x, 1) <= MAX_PIXELS_POINTWISE
         ):
             return _patches(x, weight, bias)
         most = min(MAX_PIXELS_A_TAP * weight.shape[2] * weight.shape[3], MAX_PIXELS)
@@ -69,14 +69,14 @@ def _convolve(
     return F.conv2d(x, weight, bias, conv.stride, conv.padding, groups=conv.groups)
 
 
-def _places(conv: nn.Conv2d, x: Tensor, axis: int) -> int:
-    """The size of the output along this axis."""
+def _output_size(conv: nn.Conv2d, x: Tensor, axis: int) -> int:
+    """Return the size of the output along this axis."""
     room: int = x.shape[2 + axis] + 2 * int(conv.padding[axis]) - conv.kernel_size[axis]
     return room // conv.stride[axis] + 1
 
 
 def _one_pixel(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A linear layer over the taps that touch the map."""
+    """Compute a one-pixel output as a linear layer over the taps that touch the feature map."""
     top, left = map(int, conv.padding)
     weight = weight[:, :, top : top + x.shape[2], left : left + x.shape[3]]
     x = x[:, :, : weight.shape[2], : weight.shape[3]]
@@ -84,7 +84,7 @@ def _one_pixel(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) 
 
 
 def _patches(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A linear layer over patches that do not overlap."""
+    """Compute the convolution as a linear layer over patches that do not overlap."""
     (batch, channels, height, width), (tall, wide) = x.shape, weight.shape[2:]
     rows, columns = height // tall, width // wide
     pixels = x[:, :, : rows * tall, : columns * wide].permute(0, 2, 3, 1)
@@ -93,10 +93,10 @@ def _patches(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _taps(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    """For each input pixel and output place, the tap that joins them, or one past the last."""
+    """Return the tap that joins each input and output pixel, or the number of taps if none does."""
 
     def along(axis: int) -> Tensor:
-        starts = torch.arange(_places(conv, x, axis), device=x.device) * conv.stride[axis]
+        starts = torch.arange(_output_size(conv, x, axis), device=x.device) * conv.stride[axis]
         pixels = torch.arange(x.shape[2 + axis], device=x.device) + int(conv.padding[axis])
         return pixels[:, None] - starts
 
@@ -107,14 +107,14 @@ def _taps(conv: nn.Conv2d, x: Tensor) -> Tensor:
 
 
 def _depthwise(taps: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """One matrix a channel, from its pixels to its outputs."""
+    """Compute a depthwise convolution with one matrix for each channel."""
     batch, channels, _, _ = x.shape
     pixels, height, width = taps.shape
     matrices = F.pad(weight.flatten(1), (0, 1)).gather(1, taps.view(1, -1).expand(channels, -1))
     matrices = matrices.view(channels, pixels, height * width)
     maps = x.transpose(0, 1).contiguous().view(channels, batch, pixels)
     out = maps @ matrices if bias is None else torch.baddbmm(bias[:, None, None], maps, matrices)
-    # Flattened, so that its gradient is made contiguous: bmm would copy each matrix in turn.
+    # Flattening makes the gradient contiguous. Otherwise bmm would copy each matrix in turn.
     out = out.flatten().view(channels, batch, height, width).transpose(0, 1)
     layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
     return out.contiguous(memory_format=layout)

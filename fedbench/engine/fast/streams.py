@@ -1,4 +1,4 @@
-"""Several clients at once on one card: copies of the model, each fed through its own stream.
+"""Parallel clients on one GPU, with a copy of the model and a CUDA stream for each.
 
 A visit never waits for the device, so the host can queue the next while earlier ones run.
 """
@@ -25,7 +25,7 @@ class Streams:
         self, method: Callable[[ClientWorker, Input], Result], inputs: Iterable[Input], count: int
     ) -> Iterator[Result]:
         main = self._backend.current_stream()
-        # An input is held until its stream is done with it, or its memory could be given away.
+        # An input is kept until its stream has finished, so that its memory is not reused early.
         running: deque[tuple[Any, Input, Result]] = deque()
 
         def finish_oldest() -> Result:
