@@ -1,1 +1,1 @@
-"""Many runs: planning them, scheduling them on workers, and tuning. Start at sweep.py."""
+"""The planning, scheduling and tuning of many runs. Start reading at sweep.py."""

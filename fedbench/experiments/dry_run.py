@@ -1,4 +1,4 @@
-"""What `--dry-run` prints."""
+"""The list of runs and the cost estimate that `--dry-run` prints."""
 
 from datetime import timedelta
 

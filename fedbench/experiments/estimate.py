@@ -1,4 +1,4 @@
-"""The time, memory and disk that a sweep's missing runs will take, roughly."""
+"""A rough estimate of the time, memory and disk that a sweep's missing runs need."""
 
 import math
 import time
@@ -19,8 +19,8 @@ from fedbench.store.checkpoint import are_held
 from fedbench.utils.hashing import stream
 
 MAX_PROBING_SECONDS = 30
-WORKER_BYTES = 450e6  # Python, torch and timm, beside what processes share
-# The weights, their gradient, the server's copy, the update, and a step's temporaries.
+WORKER_BYTES = 450e6  # Python, torch and timm take this much in each worker, besides shared memory.
+# These are the weights, the gradient, the server's copy, the update and a step's temporaries.
 VECTORS_IN_TRAINING = 6
 STEP_HOOKS = {"compute_gradient", "adjust_gradient"}
 
@@ -28,9 +28,9 @@ STEP_HOOKS = {"compute_gradient", "adjust_gradient"}
 @dataclass
 class Estimate:
     seconds: float = 0.0
-    memory: float = 0.0  # on the device
+    memory: float = 0.0  # This is the memory of the training device.
     disk: float = 0.0
-    guessed: int = 0  # runs whose models there was no time to probe
+    guessed: int = 0  # This counts the runs whose models there was no time to probe.
     problems: list[str] = field(default_factory=list)
 
 
@@ -43,7 +43,7 @@ def estimate(sweep: Sweep) -> Estimate:
     runs = [run for run in sweep.missing if run.record.run_id not in sweep.originals]
     threads = max((run.train.threads for run in runs), default=1)
     slots = hardware.gpus() if sweep.device == "cuda" else max(1, hardware.cores() // threads)
-    places = min(workers, slots)  # more workers than that only take turns
+    places = min(workers, slots)  # Any further workers only take turns.
     known: dict[object, Costs | None] = {}
     deadline = time.monotonic() + MAX_PROBING_SECONDS
     processes, longest, memories = 0, 0.0, []
@@ -53,7 +53,7 @@ def estimate(sweep: Sweep) -> Estimate:
         if key not in known and (time.monotonic() < deadline or not any(known.values())):
             try:
                 known[key] = probe(run, sweep.device, sweep.fast)
-            except Exception as error:  # a plug-in's, most likely
+            except Exception as error:  # The error most likely comes from a plug-in.
                 labels, known[key] = run.record.labels, None
                 result.problems.append(
                     f"{labels.architecture} + {labels.algorithm} failed in a trial step, and is "
@@ -78,7 +78,7 @@ def estimate(sweep: Sweep) -> Estimate:
 
 
 def _what_costs(run: PlannedRun, algorithm: Algorithm) -> object:
-    # Someone else's algorithm is probed apart, so that its failure is its own.
+    # A user's algorithm is probed separately, so that its failure affects no other estimate.
     stands_apart = own_hooks(algorithm) & STEP_HOOKS or not is_as_shipped(run.algorithm.entry.file)
     recipe = run.train.model_dump_json(exclude={"rounds", "lr", "local_epochs", "eval_every"})
     return id(run.model), recipe, run.algorithm.entry.name if stands_apart else None
@@ -94,14 +94,14 @@ def _client_sizes(run: PlannedRun, algorithm: Algorithm) -> list[int]:
 
 
 def _seconds(run: PlannedRun, costs: Costs, sizes: list[int], cohort: int, done: int) -> float:
-    """On one core, or one GPU."""
+    """Return the time that the remaining rounds take on one core or one GPU."""
     train, rounds = run.train, run.train.rounds - done
     epoch = np.mean(
         [n * costs.training_image + math.ceil(n / train.batch_size) * costs.step for n in sizes]
     )
     visits = rounds * cohort * (costs.visit + train.local_epochs * float(epoch))
     models = len(sizes) if run.has_local or run.partition.styles is not None else 1
-    tests = math.ceil(rounds / train.eval_every) + 1  # the last for the mean activation
+    tests = math.ceil(rounds / train.eval_every) + 1  # The extra pass measures the mean activation.
     return visits + tests * models * len(run.data.y_test) * costs.test_image
 
 
@@ -116,7 +116,7 @@ def _memory(run: PlannedRun, costs: Costs, sizes: list[int], device: str) -> flo
 
 
 def _stored_bytes(runs: Sequence[PlannedRun]) -> int:
-    """Final weights, and the staged copy of pixels that are not in the cache."""
+    """Return the size of the final weights, plus the staged pixels that are not in the cache."""
     datasets = {run.data.digest: run.data for run in runs if not run.data.images.file}
     staged = sum(data.x_train.nbytes + data.x_test.nbytes for data in datasets.values())
     return staged + sum(4 * run.model.parameters for run in runs)

@@ -1,4 +1,4 @@
-"""An output folder's name, and the errors of writing to it."""
+"""The path of an output folder, and clear errors for when it cannot be written."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def explaining_a_full_disk(path: Path) -> Iterator[None]:
     except OSError as error:
         if not is_full(error):
             raise
-        fix = "Make room, and the same command goes on from the last checkpoints"
+        fix = "Make room, and the same command resumes from the last checkpoints"
         raise OSError(error.errno, f"{error.strerror} for {path}. {fix}") from None
 
 

@@ -1,4 +1,4 @@
-"""What the parts of a run cost on this machine, from a few steps of its model and algorithm."""
+"""The cost of each part of a run on this machine, measured on a few training steps."""
 
 import tempfile
 import time
@@ -21,24 +21,27 @@ from fedbench.models.measures import saved_activation_bytes
 from fedbench.store.folders import RunFolder
 from fedbench.utils.hashing import stream
 
-# A CPU's time is near enough linear in the images, so large ones are timed two at a time.
+# CPU time is nearly linear in the number of images, so large ones are timed two at a time.
 MAX_PIXELS_ON_A_CPU = 2 * 224 * 224
 MAX_REPEATS, ENOUGH_SECONDS = 5, 0.1
 
 
 @dataclass(frozen=True)
 class Costs:
-    """In seconds, but for the last."""
+    """The measured costs of a run. All are in seconds, except `activation_bytes`."""
 
     training_image: float
     test_image: float
     step: float
     visit: float
-    activation_bytes: int  # an image
+    activation_bytes: int  # This is for one image.
 
 
 def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Costs:
-    """On training images, from random weights, and without the paths that take long to set up."""
+    """Time a few steps on training images, from random weights.
+
+    Fast paths that take long to set up are left out.
+    """
     device, (height, width) = torch.device(device_name), run.model.input_shape
     size = min(run.train.images_at_once, max(map(len, run.partition)))
     if device.type == "cpu":
@@ -47,7 +50,8 @@ def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Costs:
     miniature = replace(
         run,
         data=Dataset(pixels, labels, pixels, labels, classes=run.data.classes),
-        partition=Partition([np.arange(size)] * len(run.partition)),  # as `arrange` expects
+        # `arrange` expects the real number of clients.
+        partition=Partition([np.arange(size)] * len(run.partition)),
         model=replace(run.model, weights=None),
     )
     quick = tuple(name for name in fast if name in FOR_CONVOLUTIONS)
@@ -68,7 +72,7 @@ def _measure(worker: ClientWorker, given: ClientInput, size: int) -> Costs:
             action()
             torch.get_device_module(model.device).synchronize()
             times.append(time.perf_counter() - started)
-        return float(np.median(times[1:]))  # the first warms up
+        return float(np.median(times[1:]))  # The first call is a warm-up.
 
     def gradient() -> None:
         batch = trainer.loader.training_batch(np.arange(size), stream(0, "probe"))
@@ -81,7 +85,8 @@ def _measure(worker: ClientWorker, given: ClientInput, size: int) -> Costs:
     return Costs(
         training_image=seconds(gradient) / size,
         step=seconds(lambda: trainer.update(visit, 0.0, optimizer, None)),
-        visit=2 * seconds(lambda: worker.begin_visit(given)),  # sending costs as loading does
+        # Sending the weights costs as much as loading them.
+        visit=2 * seconds(lambda: worker.begin_visit(given)),
         test_image=seconds(lambda: worker.predict(test_pass)) / size,
         activation_bytes=saved_activation_bytes(model.module, trainer.loader.shape),
     )

@@ -1,4 +1,4 @@
-"""What a sweep shows while it trains: live bars on a terminal, plain lines anywhere else."""
+"""A sweep's progress display: live bars on a terminal, and plain lines anywhere else."""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ SECONDS_BETWEEN_LINES = 15
 
 
 class LiveBars:
-    """They are drawn only on a terminal."""
+    """Progress bars that are drawn only on a terminal."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -54,7 +54,8 @@ class Progress(LiveBars):
         }
         self._overall = self._bars.add_task("all runs", detail="starting", total=None)
         self._tasks: dict[str, rich.progress.TaskID] = {}
-        self._starts: dict[str, tuple[float, int]] = {}  # when, and from which round
+        # Each value is the time and the round at which a run started.
+        self._starts: dict[str, tuple[float, int]] = {}
         self._finished = self._trained_rounds = 0
         self._last_line = time.monotonic()
 
@@ -125,7 +126,7 @@ def time_left(seconds: float, timed: int, left: int) -> str:
 
 
 def titles(runs: Sequence[PlannedRun]) -> dict[str, str]:
-    """Data and seed are named only where the runs differ in them."""
+    """Return each run's title by its id. Data and seed appear only if the runs differ in them."""
     data = {(run.record.labels.dataset, run.record.labels.partition) for run in runs}
     seeds = {run.seed for run in runs}
     found = {}

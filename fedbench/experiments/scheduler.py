@@ -1,4 +1,4 @@
-"""A sweep's missing runs as orders for the crew. Runs that compute the same are trained once."""
+"""The scheduler, which turns missing runs into tasks and trains duplicates only once."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from fedbench.store.folders import OutputFolder, RunFolder
 
 
 def originals(runs: Sequence[PlannedRun], folder: OutputFolder) -> dict[str, str]:
-    """For each run that computes the same as another of these, the id of that one."""
+    """Map the id of each unfinished duplicate to the id of the run whose result it copies."""
     alike: dict[str, list[str]] = defaultdict(list)
     for run in runs:
         alike[run.computation].append(run.record.run_id)
@@ -60,7 +60,7 @@ class Scheduler:
         if was_ours:
             self._progress.finish(run_id)
             self._copy(run_id, wait=False)
-        else:  # another sweep has it: do the others first, then wait for it
+        else:  # Another sweep is training this run, so we do the others first and then wait for it.
             self._waiting.append((run_id, True))
 
     def _copy(self, original: str, *, wait: bool) -> None:

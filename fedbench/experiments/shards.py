@@ -1,4 +1,4 @@
-"""Dividing a sweep's runs among many machines."""
+"""The division of a sweep's runs among many machines."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from fedbench.utils.errors import InputError
 
 
 class Shard(NamedTuple):
-    number: int  # 0 and `total` are the same one, so a job array may count from either
+    number: int  # 0 and `total` name the same shard, so a job array may count from 0 or 1.
     total: int
 
     @classmethod
@@ -29,7 +29,10 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.total}"
 
     def of(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-        """Dealt out by architecture, so that all get a like mix. Twins stay together."""
+        """Return this shard's runs.
+
+        Every shard gets a similar mix of architectures, and duplicates stay in one shard.
+        """
         dealt = sorted(runs, key=lambda run: run.record.labels.architecture)
         computations = list(dict.fromkeys(run.computation for run in dealt))
         ours = set(computations[(self.number - 1) % self.total :: self.total])
@@ -37,7 +40,7 @@ class Shard(NamedTuple):
 
 
 def longest_first(runs: Sequence[PlannedRun], folder: OutputFolder) -> list[PlannedRun]:
-    """By the arithmetic that is left, so that no long run starts when the others have ended."""
+    """Sort the runs by remaining computation, so that no long run starts after the rest end."""
     models = {id(run.model): run.model for run in runs}
     macs = {key: _macs(model) for key, model in models.items()}
 
@@ -54,5 +57,5 @@ def _macs(model: PlannedModel) -> int:
     with restoring_generators(torch.device("cpu")):
         try:
             return count_macs(model.model_spec.build(), model.input_shape)
-        except Exception:  # a plug-in's fault, which its run will report
+        except Exception:  # The run itself will report this error of a plug-in.
             return 0

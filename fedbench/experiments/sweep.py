@@ -44,8 +44,31 @@ def sweep(
 ) -> Results:
     """Train the runs of `spec` that `out` lacks, and return all of the spec's runs.
 
-    A wrong spec raises InputError before any training. A run that crashes raises nothing:
-    its status is "failed".
+    Finished runs are not trained again, and interrupted runs resume from their checkpoints.
+
+    Args:
+        spec: The path of a spec file, the name of a built-in study, or a spec as a dict.
+        out: The folder for runs and leaderboards. The default is runs/NAME, with the spec's name.
+        device: "auto", "cpu" or "cuda". "auto" uses a GPU if there is one.
+        workers: How many runs or clients train at once. 0 trains in this process. The default
+            follows the number of cores or GPUs.
+        fast: The fast paths to use: "auto", "none", "all", or any of "small-maps",
+            "channels-last", "compile", "graph" and "streams".
+        runs_per_gpu: How many runs train at once on each GPU.
+        ray: The Ray cluster to train on: "HOST:PORT", "auto" or "local". By default Ray is not
+            used.
+        shard: "I/N" trains and returns only part I of N parts of the runs, such as "3/8".
+
+    Returns:
+        The results of the runs. A run that crashes raises nothing: its status is "failed".
+
+    Raises:
+        InputError: The spec or an argument is wrong. The spec is checked before any training.
+        OSError: The disk is full. Make room, and the same call resumes.
+
+    Example:
+        results = fedbench.sweep("demo", out="runs/demo")
+        print(results.runs)
     """
     source = read_spec(spec)
     with make_pool(device, workers, runs_per_gpu, ray) as pool:
@@ -53,7 +76,7 @@ def sweep(
 
 
 class Sweep:
-    """Making one checks and plans everything, and writes nothing to its folder."""
+    """A planned sweep. The constructor checks and plans everything, and writes no output."""
 
     def __init__(
         self,
@@ -107,21 +130,22 @@ class Sweep:
             self.folder.write_sweep_record(
                 SweepRecord(name=self.source.name, target=self.source.spec.target)
             )
-        for run in self.plan.runs:  # other shards' too, so that the tables show what is missing
+        # The runs of other shards are recorded too, so that the tables show what is missing.
+        for run in self.plan.runs:
             self.folder.run(run.record.run_id).write_record(run.record)
         for run, state in zip(self.runs, self.states, strict=True):
-            if state.is_final:  # its sweep may have been killed as it ended
+            if state.is_final:  # Its sweep may have been killed before it cleaned up.
                 self.folder.run(run.record.run_id).tidy()
 
     def checkpoint_bytes(self) -> int:
-        """The most that will be on the disk at once, beyond what is there."""
+        """Return the most disk space that checkpoints need at once, beyond what they use now."""
         return sum(
             sorted(map(self._bytes_to_come, self.missing), reverse=True)[: self.workers or 1]
         )
 
     def _bytes_to_come(self, run: PlannedRun) -> int:
         written = 0
-        with suppress(FileNotFoundError):  # another sweep is replacing them as we look
+        with suppress(FileNotFoundError):  # Another sweep may be replacing these files.
             for file in self.folder.run(run.record.run_id).checkpoint.iterdir():
                 with suppress(FileNotFoundError):
                     written += file.stat().st_size
@@ -138,7 +162,7 @@ class Sweep:
                 own = folder.run(run.record.run_id)
                 return Job.stage(run, own, stage, self.device, self.fast, is_remote=is_remote)
 
-            # On one machine they go seed by seed, so that an early stop leaves a whole table.
+            # One machine trains seed by seed, so that an early stop leaves a complete table.
             missing = longest_first(self.missing, folder) if is_remote else self.missing
             scheduler = Scheduler(missing, self.originals, folder.run, job, progress)
             scheduler.complete(self._pool, self.workers, stage)

@@ -1,1 +1,1 @@
-"""From a spec to its runs, each with its data, its model and its id."""
+"""The expansion of a spec into runs, each with its data, its model and its id."""

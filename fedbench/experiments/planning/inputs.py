@@ -1,4 +1,4 @@
-"""What a spec's runs are made of: datasets, partitions and models, each made once."""
+"""The datasets, partitions and models of a spec's runs. Each is built only once."""
 
 import copy
 import warnings
@@ -49,7 +49,7 @@ class Inputs:
         self._datasets: dict[str, Dataset] = {}
         self._notes: dict[str, list[str]] = {}
         self._splits: dict[str, PlannedPartition] = {}
-        self._models: dict[str, PlannedModel | str] = {}  # or what it waits for
+        self._models: dict[str, PlannedModel | str] = {}  # A string says which input is missing.
         self._has_local: dict[str, bool] = {}
 
     def dataset(self, choice: Choice) -> Dataset:
@@ -62,12 +62,13 @@ class Inputs:
                         f"{choice.entry.name} should return a fedbench.Dataset, "
                         f"not {type(data).__name__}"
                     )
-                own = copy.copy(data)  # staging moves its pixels, and a program may hold this one
+                # Staging moves the pixels, so we copy a dataset that the caller may still hold.
+                own = copy.copy(data)
                 self._datasets[key] = sample(own, **choice.entry.common_options(choice.options))
         return self._datasets[key]
 
     def notes(self, choice: Choice) -> list[str]:
-        """Image files are decoded here."""
+        """Return the audit's findings on a dataset, and warn of each. This decodes image files."""
         if (key := _identity(choice)) not in self._notes:
             data = self.dataset(choice)
             with at(*choice.key):
@@ -110,7 +111,7 @@ class Inputs:
         return algorithm
 
     def has_local(self, choice: Choice, model: PlannedModel) -> bool:
-        """Whether the algorithm keeps any of this model's tensors with the clients."""
+        """Return whether the algorithm keeps any of this model's tensors on the clients."""
         if "local_tensors" not in own_hooks(algorithm := self.algorithm(choice)):
             return False
         if (key := _identity(choice, id(model))) not in self._has_local:

@@ -1,6 +1,6 @@
-"""From a spec to its runs: data loaded, models built once, and every setting resolved.
+"""The planner, which loads a spec's data, builds its models once and resolves every setting.
 
-All that can be known to be wrong is refused here, before anything trains.
+Every mistake that can be found in advance is reported here, before anything trains.
 """
 
 import time
@@ -26,13 +26,13 @@ from fedbench.spec.source import SpecSource
 from fedbench.store.records import Labels, Reported, Tuning
 from fedbench.utils.errors import InputError, MissingInput, at, format_key
 
-# Until the data is here, these let an architecture be checked all the same.
+# These values let us check an architecture while its dataset is still missing.
 PLACEHOLDER_CLASSES, PLACEHOLDER_SHAPE = 10, (224, 224)
-MAX_COUNTS_KEPT = 10_000  # of images by client and class, in each run's record
+MAX_COUNTS_KEPT = 10_000  # A run's record holds at most this many image counts by client and class.
 
 
 class WaitingRun(NamedTuple):
-    """It has no id yet, since that depends on its data and weights."""
+    """A run that lacks an input. It has no id yet, since the id depends on data and weights."""
 
     labels: Labels
     seed: int
@@ -52,13 +52,13 @@ class Plan:
 
 @contextmanager
 def planning(source: SpecSource) -> Iterator[None]:
-    """Building models draws from the global generator, which is the caller's."""
+    """Name the spec in errors, and restore the global generator, which building models uses."""
     with at(source=source.origin), restoring_generators(torch.device("cpu")):
         yield
 
 
 def plan(source: SpecSource, *, dry: bool = False) -> Plan:
-    """A dry plan downloads nothing, and keeps the runs that lack an input as waiting."""
+    """Plan a spec's runs. A dry plan downloads nothing, and lists runs that lack an input."""
     with planning(source):
         with downloads_allowed(not dry):
             planned = _Planner(source, dry).plan()
@@ -95,7 +95,7 @@ class _Planner:
             self._tuned.check_used()
         if any(run.train.warmup_rounds >= run.train.rounds for run in runs):
             warnings.warn("warmup_rounds is not below rounds, so lr is never reached", stacklevel=1)
-        # Seed by seed, so that a sweep stopped early has a whole table.
+        # Runs are ordered by seed, so that a sweep that stops early has a complete table.
         runs.sort(key=lambda run: self._spec.seeds.index(run.seed))
         return self._plan
 
@@ -107,7 +107,7 @@ class _Planner:
             needs.append(data.problem)
         try:
             self._inputs.algorithm(cell.algorithm)
-            # Once the sweep is bound to be refused, nothing more is fetched for it.
+            # Nothing more is downloaded once a missing input means that the sweep cannot start.
             with downloads_allowed(not (self._dry or needs or self._plan.waiting)):
                 model = self._inputs.model(cell.architecture, classes, cell.train.image_size, shape)
         except MissingInput as missing:
@@ -167,5 +167,6 @@ class _Planner:
 
 
 def _unused_clients(data: Dataset, clients: Partition) -> list[str]:
-    is_unused = data.client_train is not None and clients.names is None
-    return ["The data has its own clients, which this partition does not use."] * is_unused
+    if data.client_train is not None and clients.names is None:
+        return ["The data has its own clients, which this partition does not use."]
+    return []

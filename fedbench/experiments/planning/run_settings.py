@@ -26,7 +26,7 @@ from fedbench.utils.errors import InputError, at, plugin_errors
 from fedbench.utils.hashing import arrays_digest, digest
 from fedbench.utils.validation import match_case
 
-# Part of every run's id. Raise it when a change to the engine changes what a run computes.
+# This is part of every run's id. Raise it when a change to the engine changes a run's result.
 ENGINE_VERSION = 1
 
 
@@ -39,9 +39,9 @@ class PlannedRun:
     model: PlannedModel
     train: Train
     seed: int
-    client_bytes: int  # the vectors that each client keeps
+    client_bytes: int  # This is the size of the vectors that each client keeps.
     has_local: bool
-    is_plain: bool  # its algorithm changes nothing, with this model
+    is_plain: bool  # This is true if the algorithm is the same as FedAvg for this model.
 
     @property
     def algorithm(self) -> Choice:
@@ -49,12 +49,12 @@ class PlannedRun:
 
     @property
     def computation(self) -> str:
-        """Shared by runs that are bound to give the same result."""
+        """A key that is equal for runs that must give the same result."""
         settings = self.record.settings
         return digest(settings | {"algorithm": None}) if self.is_plain else self.record.run_id
 
     def settings_without(self, keys: Iterable[str]) -> dict[str, Any]:
-        """`keys` are such as train.lr."""
+        """Return the settings with each of `keys`, such as train.lr, set to None."""
         settings = copy.deepcopy(self.record.settings)
         for section, option in (key.split(".", 1) for key in keys):
             own = settings[section].get("options", settings[section])
@@ -62,7 +62,10 @@ class PlannedRun:
         return settings
 
     def basis(self, tuned: Iterable[str]) -> str:
-        """What values were tuned for: any seed, any test split, but these training images."""
+        """Return a digest of the settings and training images that the values were tuned for.
+
+        It does not depend on the seed or on the test split.
+        """
         settings, labels = self.settings_without(tuned), self.data.y_train
         settings["seed"] = settings["partition"]["digest"] = None
         settings["dataset"]["digest"] = arrays_digest([self.data.hashes[: len(labels)], labels])
@@ -70,7 +73,7 @@ class PlannedRun:
 
     @property
     def checkpoint_bytes(self) -> int:
-        """Clients' states, with the two checkpoints that are kept and the one being written."""
+        """The disk space for client states in two kept checkpoints and the one being written."""
         clients = len(self.partition)
         cohort = self.train.clients_per_round or clients
         between = min(clients, cohort + int(MAX_SPILLED * clients))
@@ -112,7 +115,7 @@ def plan_run(
     if train.optimizer_state == "keep":
         kept += [None] * len(optimizers.state_vectors(train))
     has_local = inputs.has_local(cell.algorithm, model)
-    # Someone else's `local_tensors` may also change the model that it is shown.
+    # A user's `local_tensors` may also change the model that it receives.
     harmless = {"local_tensors"} if is_as_shipped(cell.algorithm.entry.file) else set()
     is_plain = not has_local and own_hooks(algorithm) <= harmless
     client_bytes = 4 * sum(size or model.parameters for size in kept)
@@ -158,9 +161,9 @@ def _resolve_recipe(train: Train, model: PlannedModel) -> Train:
 
 
 def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> dict[str, Any]:
-    """All that decides a run's result, but for its seed. No path, label or target is in it."""
+    """Return all that decides a run's result, except its seed: no path, label or target."""
     weights = model.weights.digest if model.weights else None
-    # The data's digest stands for its files.
+    # Paths are left out, because the data's digest identifies the files.
     source = {name: v for name, v in cell.dataset.options.items() if not isinstance(v, Path)}
     return {
         "engine": ENGINE_VERSION,

@@ -1,1 +1,1 @@
-"""`fedbench tune`: one Optuna study for each cell, on validation images alone."""
+"""Hyperparameter tuning, with one Optuna study for each cell, on validation images only."""

@@ -1,4 +1,4 @@
-"""From a spec to what each study is about. All that is wrong is refused here, before any trial."""
+"""The candidates and study plans of a spec. Mistakes are reported here, before any trial."""
 
 import itertools
 from collections import defaultdict
@@ -29,11 +29,11 @@ FIRST_SEED = 1000
 class Candidate:
     """A cell of the leaderboard, and what tuning has found for it so far."""
 
-    run: PlannedRun  # with the spec's own values, on the validation images
+    run: PlannedRun  # This run has the spec's own values, and is tested on the validation images.
     space: list[SearchParameter]
     basis: str
     values: dict[str, Any] = field(default_factory=dict)
-    trials: int | None = None  # the fewest that a study of it has finished
+    trials: int | None = None  # This is the fewest trials that any of its studies has finished.
 
     @property
     def labels(self) -> Labels:
@@ -52,7 +52,7 @@ Stage = list[tuple[StudyPlan, list[Candidate]]]
 
 
 class Candidates:
-    """All of a spec's contestants."""
+    """All of a spec's candidates, and the studies that tune them."""
 
     def __init__(self, source: SpecSource) -> None:
         self._source, self._options = source, source.spec.tune
@@ -77,7 +77,7 @@ class Candidates:
     def with_values(self, run: PlannedRun, values: Mapping[str, Any]) -> PlannedRun:
         with planning(self._source):
             cell = run.cell.with_tuned(values, self._source.paths)
-            # A model that one trial alone has is not kept, for it may hold pretrained weights.
+            # A model that only one trial uses is not cached, since it may hold pretrained weights.
             is_new = cell.architecture.options != run.cell.architecture.options
             inputs = Inputs(self._source.paths) if is_new else self._inputs
             return plan_run(
@@ -96,7 +96,7 @@ class Candidates:
         return self._stage(wanted, ": recipe")
 
     def second_stage(self) -> Stage:
-        """In the cheap mode, each algorithm's own options under its architecture's recipe."""
+        """Plan the cheap mode's studies of algorithm options, which use the tuned recipe."""
         if self._options.mode == "full":
             return []
         wanted = [
@@ -107,7 +107,10 @@ class Candidates:
         return self._stage(wanted, ": options", follows_recipe=True)
 
     def _bias(self, candidate: Candidate) -> tuple[bool, bool]:
-        """An algorithm that changes nothing favours no other. One that moves images, the most."""
+        """Return a sort key for how much a recipe tuned with this algorithm would favour it.
+
+        An algorithm that changes nothing comes first, and one that moves images comes last.
+        """
         hooks = own_hooks(self._inputs.algorithm(candidate.run.algorithm))
         return not candidate.run.is_plain, "arrange" in hooks
 
@@ -118,7 +121,7 @@ class Candidates:
         *,
         follows_recipe: bool = False,
     ) -> Stage:
-        """Entries that compute the same under every value share a study."""
+        """Plan the studies. Candidates that are duplicates for all values share one study."""
         stage: dict[str, tuple[StudyPlan, list[Candidate]]] = {}
         for run, space, served in (each for each in wanted if each[1]):
             objective = Objective(
@@ -151,7 +154,7 @@ class Candidates:
         return self._titles[candidate.run.record.run_id]
 
     def _refuse_duplicates(self) -> None:
-        """Entries that differ only in what is tuned could end as the same runs."""
+        """Refuse entries that differ only in tuned values, since they could become duplicates."""
         seen: dict[object, Candidate] = {}
         for each in self.all:
             own = {parameter.name: parameter.own for parameter in each.space}
@@ -165,7 +168,7 @@ class Candidates:
                     )
 
     def _check_ranges(self) -> None:
-        """By planning a run at each choice, and at each end of a range that the spec gave."""
+        """Plan a run at each choice, and at both ends of each range, that the spec gives."""
         for each in self.all:
             for parameter in (parameter for parameter in each.space if parameter.key):
                 for value in parameter.extremes:

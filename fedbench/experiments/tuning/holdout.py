@@ -1,4 +1,4 @@
-"""A dataset whose test split is some of the clients' training images. The real one is not in it."""
+"""The validation split, taken from the clients' training images. Test images are never used."""
 
 import warnings
 
@@ -17,10 +17,14 @@ class Holdout:
     def __init__(self, fraction: float, seed: int) -> None:
         self._fraction, self._seed = fraction, seed
         self._splits: dict[tuple[str, str], tuple[Dataset, PlannedPartition]] = {}
-        self._datasets: dict[tuple[str, str], Dataset] = {}  # most partitions can share one
+        # Most partitions can share one dataset.
+        self._datasets: dict[tuple[str, str], Dataset] = {}
 
     def split(self, data: Dataset, clients: Partition) -> tuple[Dataset, PlannedPartition]:
-        """Before an algorithm arranges anything, so no validation image is ever shared."""
+        """Return a dataset whose test split is the validation images, and its partition.
+
+        The split comes before an algorithm's `arrange`, so no validation image is ever shared.
+        """
         if (key := (data.digest, clients.digest())) not in self._splits:
             owners = clients.owners(len(data.y_train))
             is_held = self._choose(data, owners)

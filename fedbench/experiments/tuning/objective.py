@@ -1,4 +1,4 @@
-"""What a study aims at, and what a trial's stored curve says of it."""
+"""The objective of a study, and how it is computed from a trial's stored curve."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from fedbench.store.runs import StoredRun
 
 
 class TrialResult(NamedTuple):
-    """On the validation images, at the round where the trial ended."""
+    """A trial's metrics on the validation images, at the round where the trial ended."""
 
     rounds: int
     accuracy: float
@@ -29,7 +29,7 @@ class Objective:
 
     @property
     def directions(self) -> list[StudyDirection]:
-        """Of each of its `values`."""
+        """The direction in which each of `values` is optimized."""
         return {
             "accuracy": [StudyDirection.MAXIMIZE],
             "rounds-to-target": [StudyDirection.MINIMIZE],
@@ -37,7 +37,7 @@ class Objective:
         }[self.name]
 
     def progress(self, accuracy: float) -> float:
-        """What a pruner compares, in the objective's direction."""
+        """Return the value that the pruner compares, in the objective's direction."""
         return 1 - accuracy if self.name == "rounds-to-target" else accuracy
 
     def is_met(self, progress: float) -> bool:
@@ -47,7 +47,9 @@ class Objective:
         state, diverged = run.state, run.state.status == "diverged"
         reached = run.rounds_to_target(self.target)
         sent = state.bytes_up + state.bytes_down
-        if diverged:  # or a trial would gain, on the Pareto front, by blowing up early
+        # The bytes are scaled to a full run, or diverging early would look cheap on the Pareto
+        # front.
+        if diverged:
             sent = sent * self.rounds // state.rounds_done if state.rounds_done else 2**63
         return TrialResult(
             state.rounds_done,
@@ -60,12 +62,12 @@ class Objective:
 
     def values(self, result: TrialResult) -> list[float]:
         if self.name == "rounds-to-target":
-            # A miss is worse than any hit, and a near miss better than a far one.
+            # Missing the target is worse than reaching it late, and a near miss beats a far one.
             miss = self.rounds + 1 + self.target - result.best_accuracy
             return [result.rounds_to_target or miss]
         return [result.accuracy, result.bytes][: len(self.directions)]
 
     def score(self, result: TrialResult) -> tuple[float, ...]:
-        """Higher is better. Of a Pareto front, the most accurate trial is the best."""
+        """Return a sort key, where higher is better. On a Pareto front, accuracy decides."""
         speed = -self.values(result)[0] if self.name == "rounds-to-target" else 0
         return not result.diverged, speed, result.accuracy, -result.bytes

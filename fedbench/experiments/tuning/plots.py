@@ -1,4 +1,4 @@
-"""A study's history, and how much each value mattered."""
+"""Plots of a study's history, hyperparameter importance and Pareto front."""
 
 import bisect
 import io
@@ -31,7 +31,8 @@ def write_plot(study: Study, folder: Path) -> None:
         (_history, _importance, _front), figure.subplots(1, 2 + is_pareto), strict=False
     ):
         draw(study, axes)
-    with warnings.catch_warnings(action="ignore"):  # of a label's glyphs that the font lacks
+    # Matplotlib warns if the font lacks a character of a label.
+    with warnings.catch_warnings(action="ignore"):
         figure.savefig(image := io.BytesIO(), format="png", dpi=120)
     write_atomically(
         folder / f"{slug(plan.title)}-{plan.id[:6]}.png", image.getvalue(), flush=False
@@ -68,7 +69,10 @@ def _history(study: Study, axes: Axes) -> None:
 
 
 def _importance(study: Study, axes: Axes) -> None:
-    """Optuna leaves out pruned trials, so all are ranked here: by how far they got, and how."""
+    """Plot the importance of each hyperparameter.
+
+    Optuna leaves out pruned trials, so we give it every trial's rank by rounds done, then score.
+    """
     objective, names = study.plan.objective, {each.name for each in study.plan.space}
     trials = [trial for trial in study.finished() if trial.params.keys() == names]
     axes.set(title="importance", xlim=(0, 1))
@@ -92,7 +96,8 @@ def _importance(study: Study, axes: Axes) -> None:
             optuna.create_trial(params=trial.params, distributions=trial.distributions, value=rank)
         )
     with warnings.catch_warnings(action="ignore"):
-        # Optuna's default gives a value with no effect up to half, at such few trials.
+        # With so few trials, Optuna's default evaluator gives up to half of the importance to a
+        # hyperparameter that has no effect.
         evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
         shares = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
     axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE)

@@ -1,6 +1,6 @@
-"""Successive halving, as a function of the stored curves alone.
+"""A successive-halving pruner that depends only on the stored curves.
 
-Optuna's own would let a trial that later diverged set the bar for all that follow it.
+With Optuna's own pruner, a trial that later diverged would set the threshold for later trials.
 """
 
 import math
@@ -12,11 +12,11 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fedbench.spec.recipe import Train
 
-REDUCTION = 3  # a third of the trials pass each rung
+REDUCTION = 3  # A third of the trials pass each rung.
 
 
 def rungs(train: Train, warmup: float) -> list[int]:
-    """The evaluated rounds at which trials are cut."""
+    """Return the evaluation rounds at which trials may be pruned."""
     first = math.ceil(max(train.rounds / REDUCTION**2, warmup))
     cuts = (
         math.ceil(at / train.eval_every) * train.eval_every for at in (first, first * REDUCTION)

@@ -1,4 +1,4 @@
-"""What is searched for one entry: the default ranges, changed by the spec's, and all checked."""
+"""The search space of one entry: the default ranges with the spec's changes, all checked."""
 
 import json
 import math
@@ -28,17 +28,17 @@ UNTUNABLE = {
     "train.eval_every": "trials are compared at the same rounds",
     "train.threads": "it changes only the low bits of a result",
 }
-EDGE = 0.05  # of a range
+EDGE = 0.05  # A value within this fraction of a range's end counts as at its edge.
 MAX_CHECKED = 100
 
 
 @dataclass(frozen=True)
 class SearchParameter:
-    name: str  # such as train.lr
+    name: str  # An example is train.lr.
     values: Range | list[Any]
-    own: Any  # the spec's value
+    own: Any  # This is the value in the spec.
     is_whole: bool = False
-    key: Key = ()  # where the spec gives its range
+    key: Key = ()  # This is where the spec gives the range.
 
     @property
     def distribution(self) -> BaseDistribution:
@@ -50,13 +50,16 @@ class SearchParameter:
 
     @property
     def own_parameter(self) -> list[Any]:
-        """As Optuna holds it, or nothing if it is outside the range, as a decay of 0 is."""
+        """The spec's value in Optuna's form, as a list of one item.
+
+        The list is empty if the value is outside the search space, as a weight decay of 0 is.
+        """
         if not isinstance(span := self.values, Range):
-            return [_storable(self.own)] * (self.own in span)
+            return [_storable(self.own)] if self.own in span else []
         if type(self.own) not in (int, float) or not span.low <= self.own <= span.high:
             return []
         steps = (self.own - span.low) / span.step if span.step else 0
-        return [self.own] * math.isclose(steps, round(steps), abs_tol=1e-9)
+        return [self.own] if math.isclose(steps, round(steps), abs_tol=1e-9) else []
 
     def value_of(self, drawn: Any) -> Any:
         if isinstance(self.values, Range):
@@ -76,7 +79,10 @@ class SearchParameter:
         return f"{name} {' or '.join(map(show_value, span))}"
 
     def edge(self, value: Any) -> str | None:
-        """The end of its range that a value is at or past. Nothing is below 0, or a count of 1."""
+        """Return "low" or "high" if the value is at or past that end of the range, else None.
+
+        A value of 0 or a count of 1 is not at an edge, since the range cannot go lower.
+        """
         if (
             not isinstance(span := self.values, Range)
             or not value
@@ -91,7 +97,7 @@ class SearchParameter:
 def spaces(
     cells: Sequence[Cell], rules: Sequence[RangeRule], paths: Paths
 ) -> list[list[SearchParameter]]:
-    """One for each cell."""
+    """Return the search space of each cell."""
     found: list[dict[str, tuple[Range | list[Any] | None, Key]]] = [
         {name: (span, ()) for name, span in cell.default_ranges.items()} for cell in cells
     ]
@@ -155,13 +161,13 @@ def _parameter(
     bounds = [checked(float(each)) for each in (values.low, values.high)]
     if any(type(each) not in (int, float) for each in bounds):
         raise InputError("is not a number, so it takes no range; list its choices", *key)
-    # The option's type says whether its values are whole, and failing that its own value does.
+    # The option's type says whether it takes integers. If it does not say, the spec's value does.
     is_whole = all(float(each).is_integer() for each in bounds)
     if is_whole and type(bounds[0]) is not int:
         is_whole = type(own) is int and type(checked(int(values.low))) is int
     if is_whole and not float(values.step or 1).is_integer():
         raise InputError("should be a whole number, as the option is", *key, "step")
-    if is_whole:  # an option may refuse values within its range, such as even ones
+    if is_whole:  # An option may refuse some values in its range, such as even ones.
         for value in range(int(values.low), int(values.high), int(values.step or 1))[:MAX_CHECKED]:
             checked(value)
     return SearchParameter(name, values, own, is_whole, key)

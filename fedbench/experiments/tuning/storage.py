@@ -1,4 +1,4 @@
-"""Where studies are kept: Optuna's journal in the output folder, or a database."""
+"""The storage of studies: Optuna's journal in the output folder, or a database."""
 
 import re
 from pathlib import Path
@@ -15,15 +15,16 @@ JOURNAL = "journal.log"
 
 
 def open_storage(folder: Path, url: str | None) -> BaseStorage:
-    # The system frees this lock when its holder dies. Optuna's own would hold others up for 30 s.
+    # The OS frees this lock when its holder dies. Optuna's own would block others for 30 s.
     lock: Any = FileLock(folder / ".journal.lock")
     if url:
-        with lock:  # two processes may both try to make the tables
+        with lock:  # Two processes may try to create the tables at the same time.
             return _database(url)
     file = folder / JOURNAL
     with lock, file.open("a+b") as journal:
         journal.seek(0)
-        journal.truncate(journal.read().rfind(b"\n") + 1)  # a line that a full disk cut short
+        # This drops a last line that a full disk cut short.
+        journal.truncate(journal.read().rfind(b"\n") + 1)
     try:
         return JournalStorage(JournalFileBackend(str(file), lock))
     except (ValueError, KeyError, TypeError) as error:
@@ -33,7 +34,7 @@ def open_storage(folder: Path, url: str | None) -> BaseStorage:
 def _database(url: str) -> BaseStorage:
     try:
         return RDBStorage(url)
-    except Exception as error:  # each driver has its own
+    except Exception as error:  # Each database driver has its own exception types.
         cause = first_line(error.__cause__ or error)
         problem = f"cannot open {url} ({cause}); give a URL such as sqlite:///studies.db"
         raise InputError(re.sub(r"(://[^:/@]*:)\S*@", r"\1***@", problem), "storage") from None

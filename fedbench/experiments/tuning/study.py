@@ -1,7 +1,7 @@
-"""One Optuna study, which any number of processes may advance, and any may be killed at.
+"""An Optuna study that many processes can work on, any of which may be killed at any time.
 
-A process holds an OS lock on the trial that it trains. A running trial whose lock is free was
-left by a dead one, and is taken over where its checkpoint stands.
+A process holds an OS lock on the trial that it trains. If a running trial's lock is free, its
+process has died, and another process resumes the trial from its checkpoint.
 """
 
 import math
@@ -22,21 +22,24 @@ from fedbench.experiments.tuning.pruning import SuccessiveHalving, rungs
 from fedbench.experiments.tuning.search_space import SearchParameter
 from fedbench.utils.hashing import stream_seed
 
-RANDOM_TRIALS = 5  # before TPE has enough to go on; fixed, so that a study can be extended
-COUNTED = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)  # a crash is no result
+# The first trials are random, to give TPE data. Their number is fixed, so that a study can be
+# extended.
+RANDOM_TRIALS = 5
+# A trial that crashed does not count.
+COUNTED = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)
 
 
 @dataclass(frozen=True)
 class StudyPlan:
-    """What a study is about."""
+    """The run, search space and objective that define a study."""
 
-    id: str  # the digest of all that decides its trials
+    id: str  # This is the digest of everything that decides the trials.
     title: str
-    run: PlannedRun  # with the spec's own values, on the validation images
+    run: PlannedRun  # This run has the spec's own values, and is tested on the validation images.
     space: Sequence[SearchParameter]
     objective: Objective
     prunes: bool
-    follows_recipe: bool = False  # In the cheap mode, it starts from a recipe that was tuned.
+    follows_recipe: bool = False  # In the cheap mode, a study may start from a tuned recipe.
 
     @property
     def rungs(self) -> list[int]:
@@ -53,9 +56,10 @@ class Study:
         self.plan, self.budget = plan, budget
         self._storage, self._locks = storage, locks
         self._lock = FileLock(locks / plan.id)
-        self.own_values_crashed = False  # so they are not tried again until the next command
+        # If the spec's own values crash, they are not tried again until the next command.
+        self.own_values_crashed = False
         with self._lock:
-            # Found by its id alone, so that a new label trains nothing.
+            # The study is found by its id alone, so that changing a label repeats no trial.
             names = (name for name in optuna.get_all_study_names(storage) if plan.id in name)
             self.optuna_study = optuna.create_study(
                 storage=storage,
@@ -66,14 +70,14 @@ class Study:
             )
 
     def trials(self) -> list[FrozenTrial]:
-        """Those within the budget, so that a smaller one than before is still equal for all."""
+        """Return the trials within the budget, so that a lowered budget is equal for all."""
         return self.optuna_study.get_trials(deepcopy=False, states=COUNTED)[: self.budget]
 
     def finished(self) -> list[FrozenTrial]:
         return [trial for trial in self.trials() if trial.state.is_finished()]
 
     def best(self) -> FrozenTrial | None:
-        """The earliest of equals, so the spec's own values stand unless they are beaten."""
+        """Return the best trial. The earliest wins a tie, which favours the spec's own values."""
         complete = [trial for trial in self.trials() if trial.state == TrialState.COMPLETE]
         return max(complete, key=lambda t: self.plan.objective.score(result_of(t)), default=None)
 
@@ -85,7 +89,7 @@ class Study:
         }
 
     def claim(self) -> "RunningTrial | None":
-        """None if the budget is spent, or what is left of it is with other processes."""
+        """Resume or start a trial. Return None if all are finished or held by other processes."""
         with self._lock:
             trials = self.trials()
             for unfinished in (trial for trial in trials if trial.state == TrialState.RUNNING):
@@ -96,7 +100,7 @@ class Study:
                         == unfinished.state
                     ):
                         return self._begin(self._reopen(unfinished.number), lock)
-                    lock.release()  # it ended as we looked
+                    lock.release()  # The trial has just ended.
             if len(trials) >= self.budget:
                 return None
             trial = self.optuna_study.ask()
@@ -118,7 +122,8 @@ class Study:
         for parameter in self.plan.space:
             fixed = parameter.own_parameter if trial.user_attrs["own_values"] else None
             if fixed != []:
-                # A stream for each value: a kill changes no draw, and all entries share theirs.
+                # Each hyperparameter has its own random stream, so a restart changes no draw and
+                # all entries use the same streams.
                 seed = stream_seed(self.plan.run.seed, f"tune {parameter.name}", trial.number)
                 self.optuna_study.sampler = _Sampler(seed % 2**32, fixed)
                 _suggest(trial, parameter.name, parameter.distribution)
@@ -134,7 +139,10 @@ class RunningTrial:
         self.is_pruned = False
 
     def report(self, round_index: int, accuracy: float) -> None:
-        """A resumed trial may repeat rounds. Optuna holds no curve for several objectives."""
+        """Record a round's accuracy, and decide whether to prune the trial.
+
+        A resumed trial may repeat rounds. Optuna stores no curve if there are several objectives.
+        """
         objective = self.study.plan.objective
         if self.is_pruned or len(objective.directions) > 1:
             return
@@ -172,7 +180,7 @@ def result_of(trial: FrozenTrial) -> TrialResult:
 
 
 class _Sampler(optuna.samplers.TPESampler):
-    """TPE to three digits, so that tuned.yaml is short and holds exactly what was tried."""
+    """A TPE sampler that rounds to three digits, so that tuned.yaml is short and exact."""
 
     def __init__(self, seed: int, fixed: list[Any] | None) -> None:
         super().__init__(seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=False)
@@ -195,7 +203,7 @@ class _Sampler(optuna.samplers.TPESampler):
 
 
 def _shared_digits(span: FloatDistribution) -> int:
-    """A range such as 0.99 to 0.999 needs more of them."""
+    """Return how many extra digits a narrow range, such as 0.99 to 0.999, needs."""
     return max(0, int(math.log10(max(abs(span.low), abs(span.high)) / (span.high - span.low))))
 
 

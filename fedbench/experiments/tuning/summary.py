@@ -1,4 +1,4 @@
-"""What the studies found, as data frames and for the terminal."""
+"""The results of the studies, as data frames and as tables for the terminal."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ def show_values(values: Mapping[str, Any]) -> str:
 
 
 def front(study: Study) -> list[FrozenTrial]:
-    """The trials that no other beats in both accuracy and bytes, the cheapest first."""
+    """Return the trials that no other beats in both accuracy and bytes, the cheapest first."""
     trials = [trial for trial in study.finished() if not result_of(trial).diverged]
     results = list(map(result_of, trials))
     found = pareto_front([each.bytes for each in results], [each.accuracy for each in results])
@@ -53,7 +53,7 @@ def trials_frame(studies: Sequence[Study]) -> pd.DataFrame:
 
 def print_summary(console: Console, studies: Sequence[Study]) -> None:
     header = ["study", "trials", "pruned", "rounds trained", "default", "tuned", "values"]
-    title = "On the validation images, which flatter the tuned values: sweep them for test figures"
+    title = "On the validation images, which flatter the tuned values: sweep them for test metrics"
     print_table(console, title, header, map(_row, studies))
     if any(study.plan.follows_recipe for study in studies):
         console.print("The default of an algorithm's options has the tuned recipe already.")
@@ -95,7 +95,9 @@ def _result_text(objective: Objective, result: TrialResult) -> str:
         return "diverged"
     if objective.name == "rounds-to-target":
         return f"round {result.rounds_to_target or '∞'}, {result.accuracy:.2%}"
-    return f"{result.accuracy:.2%}" + f" in {decimal(result.bytes)}" * (objective.name == "pareto")
+    if objective.name == "pareto":
+        return f"{result.accuracy:.2%} in {decimal(result.bytes)}"
+    return f"{result.accuracy:.2%}"
 
 
 def cautions(study: Study) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What tuning shows as it goes: live bars on a terminal, and a line for each trial."""
+"""The progress display of tuning: live bars on a terminal, and a line for each trial."""
 
 import time
 
@@ -42,7 +42,8 @@ class TrialProgress(LiveBars):
             end, style = f"diverged in round {result.rounds + 1}", "yellow"
         else:
             end, style = f"validation {result.accuracy:.1%} after round {result.rounds}", ""
-            end += ", pruned" * running.is_pruned
+            if running.is_pruned:
+                end += ", pruned"
         values = show_values(running.study.values(trial))
         line = f"[{self._tally()}] {_title(running)} ({values}): {end}"
         self._console.print(line, style=style, soft_wrap=True)

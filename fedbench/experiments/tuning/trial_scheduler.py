@@ -1,4 +1,7 @@
-"""Trials as orders for the crew: one at a time in a study, so that workers change no result."""
+"""The scheduler that turns trials into tasks for the worker pool.
+
+A study runs one trial at a time, so that the number of workers changes no result.
+"""
 
 import time
 from collections import Counter
@@ -15,7 +18,7 @@ from fedbench.experiments.workers.pool import Task, WorkerPool
 from fedbench.store.runs import StoredRun
 from fedbench.utils.errors import InputError
 
-MAX_CRASHES = 3  # then a study is left until the next command
+MAX_CRASHES = 3  # After this many crashes, a study is skipped until the next command.
 POLL_SECONDS = 0.5
 
 
@@ -37,14 +40,14 @@ class TrialScheduler:
         try:
             while self._open():
                 pool.work(workers, self._next_task)
-                if self._open():  # other processes have the last trials, and may yet die
+                if self._open():  # Other processes hold the last trials, and may still die.
                     time.sleep(POLL_SECONDS)
         finally:
             for running in self._held.values():
                 running.release()
 
     def _open(self) -> list[Study]:
-        """The least advanced first, so that budgets stay level if this is stopped."""
+        """Return the open studies, fewest trials first, so that an early stop leaves them level."""
         return [
             study
             for study in sorted(self._finished, key=self._finished.__getitem__)
@@ -57,7 +60,7 @@ class TrialScheduler:
                 self._held[study] = running
                 try:
                     run = self._candidates.with_values(study.plan.run, study.values(running.trial))
-                except InputError as error:  # values that are allowed apart, but not together
+                except InputError as error:  # Values can be valid alone but not together.
                     self._fail(running, str(error))
                     continue
                 job = self._stage(run)
@@ -80,7 +83,7 @@ class TrialScheduler:
         if not (state.is_final or running.is_pruned):
             self._fail(running, f"{state.error}; see {job.folder.error_file}")
             return
-        if state.is_final:  # perhaps from an earlier trial with the same values
+        if state.is_final:  # The result may come from an earlier trial with the same values.
             rounds, accuracies = (state.curve.get(name, ()) for name in ("round", "accuracy"))
             for round_index, accuracy in zip(rounds, accuracies, strict=True):
                 running.report(int(round_index), accuracy)

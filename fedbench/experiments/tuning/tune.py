@@ -44,7 +44,19 @@ MAX_TRIALS = 10_000
 
 
 class Tuned:
-    """What `fedbench.tune` returns. As a path it is tuned.yaml, so `fedbench.sweep` takes it."""
+    """The result of `fedbench.tune`. It acts as the path of tuned.yaml, so `sweep` accepts it.
+
+    Attributes:
+        spec: The path of tuned.yaml. The file is not written if no trial finished.
+        trials: A row for each finished trial, with the columns `study`, `trial`, `status`,
+            `is_best`, `rounds_done`, `accuracy` (on the validation images), `rounds_to_target`,
+            `bytes`, and one for each tuned hyperparameter, such as `train.lr`.
+        crashes: How many trials crashed in this call.
+
+    Example:
+        tuned = fedbench.tune("demo", trials=20)
+        print(tuned.trials[tuned.trials.is_best])
+    """
 
     def __init__(self, spec: Path, trials: pd.DataFrame, crashes: int) -> None:
         self.spec, self.trials, self.crashes = spec, trials, crashes
@@ -65,9 +77,37 @@ def tune(
     runs_per_gpu: int = 1,
     ray: str | None = None,
 ) -> Tuned:
-    """Bring every entry's study to `trials` finished trials, and write `out`/tuned.yaml.
+    """Tune the hyperparameters of every entry of `spec`, and write `out`/tuned.yaml.
 
-    A wrong spec raises InputError before any trial. A trial that crashes raises nothing.
+    Trials are scored on validation images, which are held out from the training images.
+
+    Args:
+        spec: The path of a spec file, the name of a built-in study, or a spec as a dict.
+        trials: How many finished trials each study should have, including those of earlier calls.
+        out: The folder for tuned.yaml and the trials. The default is runs/NAME, with the spec's
+            name.
+        device: "auto", "cpu" or "cuda". "auto" uses a GPU if there is one.
+        workers: How many runs or clients train at once. 0 trains in this process. The default
+            follows the number of cores or GPUs.
+        fast: The fast paths to use: "auto", "none", "all", or any of "small-maps",
+            "channels-last", "compile", "graph" and "streams".
+        storage: The URL of a database for the Optuna studies, such as "sqlite:///studies.db". By
+            default they are kept in a journal file under `out`.
+        runs_per_gpu: How many runs train at once on each GPU.
+        ray: The Ray cluster to train on: "HOST:PORT", "auto" or "local". By default Ray is not
+            used.
+
+    Returns:
+        The path of the tuned spec, and a table of the trials. A trial that crashes raises
+        nothing: it is counted in `crashes`.
+
+    Raises:
+        InputError: The spec or an argument is wrong. The spec is checked before any trial.
+        OSError: The disk is full. Make room, and the same call resumes.
+
+    Example:
+        tuned = fedbench.tune("demo", trials=20, out="runs/demo")
+        results = fedbench.sweep(tuned, out="runs/demo-tuned")
     """
     source = read_spec(spec)
     with make_pool(device, workers, runs_per_gpu, ray) as pool:
@@ -75,7 +115,7 @@ def tune(
 
 
 class Tuner:
-    """Making one checks and plans everything, and writes nothing to its folder."""
+    """A planned tuning. The constructor checks and plans everything, and writes no output."""
 
     def __init__(
         self,
@@ -93,7 +133,8 @@ class Tuner:
         self._fast = choose_paths(fast, self._device)
         self._out = output_path(out, source.name)
         OutputFolder(self._out).check_format()
-        # With no fedbench.json, so that no leaderboard can take validation for test accuracy.
+        # This folder has no fedbench.json, so that no leaderboard can mistake validation accuracy
+        # for test accuracy.
         self._folder = OutputFolder(self._out.resolve() / "tuning")
         self._candidates = Candidates(source)
         runs = [each.run for each in self._candidates.all]

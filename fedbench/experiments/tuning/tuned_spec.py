@@ -1,4 +1,4 @@
-"""tuned.yaml: the spec as it was given, and under `tuned` the values found for each entry."""
+"""The writer of tuned.yaml: the original spec, with each entry's best values under `tuned`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ def write_tuned_spec(
         "name": f"{source.name}-tuned",
         "root": os.path.relpath(root, file.resolve().parent),
     }
-    # Tuned runs are not what a publication's figures are for.
+    # A publication's reported metrics do not apply to tuned runs.
     left_out = ("name", "root", "reported")
     spec |= {key: value for key, value in given.items() if key not in left_out}
     if source.folder.resolve() != root and source.spec.plugins:
@@ -56,7 +56,10 @@ def _entry(candidate: Candidate, options: Tune) -> dict[str, Any]:
 
 
 def _terms(candidate: Candidate, options: Tune) -> Iterator[str]:
-    """Of the recipe, which all entries have, so that a leaderboard can tell unequal searches."""
+    """Yield how the recipe's search differs from the default search.
+
+    Every entry has a recipe, so a leaderboard can use these terms to detect unequal searches.
+    """
     recipe = {each.name: each for each in candidate.space if each.name.startswith("train.")}
     yield from (str(each) for each in recipe.values() if each.key)
     for name in candidate.run.cell.default_ranges:

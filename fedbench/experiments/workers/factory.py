@@ -1,4 +1,4 @@
-"""The crew that a command asks for: on this machine, or on Ray."""
+"""The choice between a worker pool on this machine and one on a Ray cluster."""
 
 from fedbench.experiments.workers.pool import WorkerPool
 from fedbench.utils.errors import InputError

@@ -20,7 +20,7 @@ from fedbench.utils.disk import is_full
 
 @dataclass(frozen=True)
 class Job:
-    """It is small, since it has its data and its pretrained weights as paths."""
+    """A run for a worker to train. It is small, since it holds data and weights as paths."""
 
     folder: RunFolder
     data: staging.StagedData
@@ -54,7 +54,7 @@ class Job:
         return cls(folder, staging.StagedData.write(run.data, stage, is_remote=is_remote), setup)
 
     def run(self, on_round: OnRound, *, wait: bool) -> bool:
-        """Returns False if another sweep is training this run, and we are not to wait for it."""
+        """Train the run. Return False if another sweep is training it and `wait` is false."""
         try:
             claim = self.folder.lock().acquire(blocking=wait)
         except Timeout:
@@ -66,12 +66,13 @@ class Job:
                 run = Run(self.setup, self.data.open(), self.folder)
                 run.train(on_round, keep_model=not self.is_trial)
             except Exception as error:
-                if is_full(error):  # The run is not at fault, and the next would meet it too.
+                # A full disk is not this run's fault, and would stop the next too.
+                if is_full(error):
                     raise
                 summary = f"{type(error).__name__}: {error}"
                 self.folder.mark_failed(summary, traceback.format_exc())
         return True
 
     def federation(self, client_states: ClientStates) -> Federation:
-        """The untrained federation, for a tool that drives the rounds itself."""
+        """Return the untrained federation, for a caller that runs the rounds itself."""
         return self.setup.build_federation(self.data.open(), client_states)

@@ -1,6 +1,6 @@
-"""Giving jobs to workers, which stay warm from one job to the next.
+"""The worker pool, which gives jobs to workers and reuses each worker for many jobs.
 
-It imports no torch, so that a worker can load its own while the caller plans.
+This module does not import torch, so that a worker can import it while the caller plans.
 """
 
 import queue
@@ -16,21 +16,24 @@ from fedbench.utils.errors import InputError
 if TYPE_CHECKING:
     from fedbench.experiments.workers.job import Job
 
-MAX_LOST_WORKERS = 3  # of a run's worker in a row, before the run is taken to be the cause
+MAX_LOST_WORKERS = 3  # A run fails after it loses this many workers in a row.
 SECONDS_BEFORE_WARNING = 60
 
 
 class Task(NamedTuple):
-    """Its callbacks run in the caller's thread."""
+    """A job with its callbacks, which run in the caller's thread."""
 
     job: "Job"
-    wait: bool  # for the job's run, if another sweep has it
-    on_round: Callable[[int, float | None], bool | None]  # True stops the run
-    on_end: Callable[[bool], None]  # False if the run was left to the other sweep
+    wait: bool  # If true, the worker waits while another sweep trains the run.
+    on_round: Callable[[int, float | None], bool | None]  # It returns True to stop the run.
+    on_end: Callable[[bool], None]  # It gets False if the run was left to another sweep.
 
 
 class WorkerPool:
-    """On this machine. With no workers, jobs run in this process, where a debugger reaches them."""
+    """A pool of workers on this machine.
+
+    With no workers, jobs run in this process, where a debugger can reach them.
+    """
 
     is_remote = False
 
@@ -38,11 +41,12 @@ class WorkerPool:
         for name, value, least in (("workers", workers or 0, 0), ("runs_per_gpu", runs_per_gpu, 1)):
             if not (isinstance(value, int) and value >= least):
                 raise InputError(f"should be a whole number, {least} or more, not {value!r}", name)
-        self._device, self._workers = str(device).casefold(), workers  # as they were asked for
+        # These are the requested values, before any default is chosen.
+        self._device, self._workers = str(device).casefold(), workers
         self._runs_per_gpu, self._gpus = runs_per_gpu, 0
         self._events: EventQueue = queue.SimpleQueue()
         self._waiting: deque[Task] = deque()
-        self._starting: list[Worker] = []  # on a cluster, which may have no room for them yet
+        self._starting: list[Worker] = []  # These workers wait until the cluster has room for them.
         self._idle: list[Worker] = []
         self._busy: dict[Worker, Task] = {}
         self._gpu_of: dict[Worker, int] = {}
@@ -65,7 +69,7 @@ class WorkerPool:
         return hardware.choose_device(self._device, self._gpus, "torch finds no GPU")
 
     def choose_size(self, threads: int) -> int:
-        """How many runs at once. Call it after `choose_device`."""
+        """Return how many runs train at once. Call it after `choose_device`."""
         from fedbench.engine import hardware
 
         if self._workers is not None:
@@ -73,13 +77,13 @@ class WorkerPool:
         return self._gpus * self._runs_per_gpu or hardware.default_workers(threads)
 
     def check(self, jobs: Iterable["Job"], stage: Path) -> None:
-        """Refuse, before any trains, entries that cannot travel."""
+        """Refuse entries that cannot be sent to a worker, before any run trains."""
         if self._workers != 0:
             for job in {job.setup.entries: job for job in jobs}.values():
                 self._pack(job)
 
     def work(self, size: int, next_task: Callable[[], Task | None]) -> None:
-        """Until no job runs and `next_task` has none."""
+        """Run tasks, up to `size` at once, until all have ended and `next_task` has no more."""
         if not size:
             while task := next_task():
                 task.on_end(task.job.run(_on_one_core(task), wait=task.wait))
@@ -94,12 +98,12 @@ class WorkerPool:
                     self._start_worker()
             if not (self._busy or self._waiting):
                 return
-            while self._idle:  # their cores go to the runs that are left
+            while self._idle:  # The cores of idle workers go to the remaining runs.
                 self._idle.pop().stop()
             self._handle_event(size)
 
     def _start_worker(self) -> None:
-        """On the card that has the fewest."""
+        """Start a worker on the GPU that has the fewest busy workers."""
         taken = Counter(self._gpu_of[worker] for worker in self._busy)
         gpu = min(range(self._gpus or 1), key=taken.__getitem__)
         worker = WorkerProcess(self._events, "" if self._device == "cpu" else visible_gpu(gpu))
@@ -127,7 +131,7 @@ class WorkerPool:
         if worker in self._starting:
             self._admit(worker, None if kind == "ready" else details[-1])
         elif worker not in self._busy:
-            return  # the last word of one that was stopped
+            return  # This is a late event from a worker that was stopped.
         elif kind == "round":
             cores, spare = divmod(size, len(self._busy))
             cores = 1 if self.is_remote else cores + (list(self._busy).index(worker) < spare)
@@ -147,7 +151,7 @@ class WorkerPool:
         task = self._busy.pop(worker)
         folder = task.job.folder
         if kind != "ended" or folder.state_or_new().status == "failed":
-            worker.stop()  # a CUDA error, for one, would spoil every later run in it
+            worker.stop()  # An error, such as a CUDA error, could break the worker's later runs.
         else:
             self._idle.append(worker)
         if kind == "lost" and self.is_remote and self._may_retry(task, details[0]):
@@ -158,15 +162,18 @@ class WorkerPool:
         task.on_end(kind != "ended" or details[0])
 
     def _may_retry(self, task: Task, cause: str) -> bool:
-        """Losses are counted at each checkpoint anew, since a long run may outlive many nodes."""
+        """Count a lost worker, and return whether its run may be retried.
+
+        The count restarts at each checkpoint, since a long run may outlive many nodes.
+        """
         folder = task.job.folder
         self._lost_workers[place := folder.path / str(folder.state_or_new().rounds_done)] += 1
         if self._lost_workers[place] >= MAX_LOST_WORKERS:
             return False
-        warnings.warn(f"run {folder.path.name} goes on from its checkpoint: {cause}", stacklevel=1)
+        warnings.warn(f"run {folder.path.name} resumes from its checkpoint: {cause}", stacklevel=1)
         return True
 
 
 def _on_one_core(task: Task) -> Callable[[int, float | None], int]:
-    """The caller's process is never forked."""
+    """Return a round callback that grants one core, so the caller's process is never forked."""
     return lambda rounds_done, accuracy: 0 if task.on_round(rounds_done, accuracy) else 1

@@ -1,4 +1,4 @@
-"""The sweep's handle on one worker. A worker that dies costs its own run and no other."""
+"""The sweep's handle on one worker process. If a worker dies, only its own run fails."""
 
 import os
 import pickle
@@ -9,10 +9,10 @@ import threading
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
-Event = tuple[Any, ...]  # a kind, and its details
+Event = tuple[Any, ...]  # An event is a kind, followed by its details.
 EventQueue: TypeAlias = "queue.SimpleQueue[tuple[Worker, Event]]"
 
-# glibc gives large blocks back at once, so each step would fault all of its pages in again.
+# By default glibc returns large blocks to the OS at once, so every step would page-fault again.
 MALLOC = ":".join(
     f"glibc.malloc.{setting}"
     for setting in (f"mmap_threshold={2**25}", f"trim_threshold={2**30}", "hugetlb=1")
@@ -25,14 +25,17 @@ class Worker(Protocol):
 
 
 def visible_gpu(number: int) -> str:
-    """How CUDA_VISIBLE_DEVICES names the GPU that torch gives this number here."""
+    """Return the name in CUDA_VISIBLE_DEVICES of the GPU that torch gives this number."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return str(number) if visible is None else visible.split(",")[number].strip()
 
 
 class WorkerProcess:
     def __init__(self, events: EventQueue, gpu: str | None) -> None:
-        """With "" it sees no GPU, which it must not if it is to fork. With None it sees ours."""
+        """Start a worker that sees only `gpu`.
+
+        With "" it sees no GPU, which it needs in order to fork. With None it sees our GPUs.
+        """
         environment = {"GLIBC_TUNABLES": MALLOC} | dict(os.environ)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         if gpu is not None:
@@ -47,7 +50,7 @@ class WorkerProcess:
 
     def send(self, message: object) -> None:
         assert self._process.stdin
-        with suppress(OSError):  # its death is news of its own
+        with suppress(OSError):  # `_listen` reports a dead worker as an event.
             pickle.dump(message, self._process.stdin)
             self._process.stdin.flush()
 

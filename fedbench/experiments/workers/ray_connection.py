@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting one on this machine that asks nothing of any other."""
+"""The connection to a Ray cluster, or to a new local one that contacts no other machine."""
 
 import logging
 import os
@@ -54,7 +54,7 @@ def _join(address: str) -> None:
     if address != "auto" and ("/" in address or not (host and port.isdecimal())):
         raise InputError(f"should be local, auto or the head's HOST:PORT, not {address!r}", "ray")
     try:
-        if address != "auto":  # Ray itself would go on trying for many minutes
+        if address != "auto":  # Ray itself would keep trying for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_ANSWER).close()
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, OverflowError, RuntimeError, RayError) as error:
@@ -68,7 +68,7 @@ def _join(address: str) -> None:
 
 @contextmanager
 def _own_signal_handler() -> Iterator[None]:
-    """Ray puts in its own, which would end the command without a word."""
+    """Restore our SIGTERM handler, since Ray's would end the command without a message."""
     before = signal.getsignal(signal.SIGTERM)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What runs on a node: a check that it is fit, and a relay to an ordinary worker process."""
+"""The code that runs on a Ray node: a check of the node, and a relay to a worker process."""
 
 import os
 import queue
@@ -18,7 +18,7 @@ LIBRARIES = ("torch", "timm", "numpy")
 
 
 def software(packages: Iterable[str]) -> dict[str, str]:
-    """The digests of these and of fedbench, and the releases of what computes a run."""
+    """Return the digests of fedbench and `packages`, and the versions of `LIBRARIES`."""
     found = {name: package_digest(name) for name in ("fedbench", *packages)}
     return found | {name: version(name).partition("+")[0] for name in LIBRARIES}
 
@@ -29,10 +29,10 @@ def unfit(node: str, problem: str) -> InputError:
 
 @dataclass(frozen=True)
 class NodeRequirements:
-    """What a node must have in common with the driver."""
+    """The software and files that a node must share with the driver."""
 
     software: dict[str, str]
-    stage: Path  # whose lock the driver holds
+    stage: Path  # The driver holds this folder's lock.
     files: frozenset[Path]
 
     def problem(self) -> str | None:
@@ -54,20 +54,20 @@ class NodeRequirements:
 
 
 class Relay:
-    """As a Ray actor, it holds a worker's cores and GPU. Its worker ends when it does."""
+    """A Ray actor that reserves a worker's cores and GPU. The worker ends when the actor ends."""
 
     def __init__(self, home: Path | None, *, has_gpu: bool) -> None:
-        if home:  # a cluster that we start has a scratch one
+        if home:  # A cluster that we start has a temporary home folder.
             os.environ["HOME"] = str(home)
         self._events: EventQueue = queue.SimpleQueue()
         self._worker = WorkerProcess(self._events, None if has_gpu else "")
 
     def check_node(self, requirements: NodeRequirements) -> Event:
-        """Its node may have joined after the others were checked."""
+        """Check this node, which may have joined after the others were checked."""
         problem = requirements.problem()
         return ("fatal", unfit(socket.gethostname(), problem)) if problem else ("ready",)
 
     def exchange(self, message: object) -> Event:
-        """A worker has one piece of news for each message."""
+        """Send a message to the worker, and return the one event that answers it."""
         self._worker.send(message)
         return self._events.get()[1]

@@ -1,4 +1,4 @@
-"""A crew whose workers are on a Ray cluster."""
+"""A worker pool on a Ray cluster."""
 
 import math
 from collections.abc import Iterable
@@ -81,7 +81,7 @@ class RayWorkerPool(WorkerPool):
             except RayTaskError as error:
                 cause = first_line(error.cause)
                 problem = f"cannot load fedbench ({cause}); install the same one on every node"
-            except RayError:  # it has just left
+            except RayError:  # The node has just left the cluster.
                 continue
             if problem:
                 raise unfit(node["NodeManagerHostname"], problem)

@@ -22,7 +22,7 @@ from fedbench.utils.disk import write_array_header
 
 @contextmanager
 def staging_folder(out: Path) -> Iterator[Path]:
-    for lock in out.glob(".staging-*.lock"):  # free only if its sweep was killed
+    for lock in out.glob(".staging-*.lock"):  # A lock is free only if its sweep was killed.
         with suppress(Timeout), FileLock(lock, timeout=0):
             shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
             with suppress(OSError):
@@ -41,12 +41,13 @@ def staging_folder(out: Path) -> Iterator[Path]:
 @dataclass(frozen=True)
 class StagedData:
     folder: Path
-    cached_pixels: Path | None  # already in a file that is named for its content
+    # If set, the pixels are already in this cache file, which is named for its content.
+    cached_pixels: Path | None
     num_classes: int
 
     @classmethod
     def write(cls, data: Dataset, staging: Path, *, is_remote: bool = False) -> Self:
-        """Other machines do not see our cache."""
+        """Write the data to `staging`. Cached pixels are copied only for other machines."""
         folder, cached = staging / data.digest, None if is_remote else data.images.file
         folder.mkdir(exist_ok=True)
         for name in ("y_train", "y_test") + (() if cached else ("x_train", "x_test")):
@@ -56,7 +57,7 @@ class StagedData:
                     write_array_header(out, array.shape, array.dtype)
                     out.write(array.data)
         staged = cls(folder, cached, data.num_classes)
-        if not data.images.file:  # so that the pixels are not in memory twice
+        if not data.images.file:  # This avoids holding the pixels in memory twice.
             data._keep_pixels_in(staged.open())
         return staged
 

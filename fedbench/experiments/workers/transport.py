@@ -1,4 +1,4 @@
-"""How a job travels to a worker. Nothing here is ever stored."""
+"""The pickling of a job for a worker. These pickles are never stored."""
 
 import inspect
 import io
@@ -34,8 +34,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pack(job: Job, *, with_files: bool) -> bytes:
-    """An entry from a file goes as its path, or to another machine as its files. One that the
-    program defined goes as its code, so that a script needs no `__main__` guard."""
+    """Pickle a job.
+
+    An entry from a plug-in file is sent as its path, or as its files to another machine. An entry
+    that the program defined is sent as code, so that a script needs no `__main__` guard.
+    """
     own = [entry for entry in job.setup.entries if not entry.plugin]
     modules = {
         inspect.getmodule(entry.factory) for entry in own if home_of(entry.factory) == entry.file
@@ -47,7 +50,7 @@ def pack(job: Job, *, with_files: bool) -> bytes:
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
             _Pickler(buffer, with_files).dump(job)
-        except Exception as error:  # whatever an object's own __reduce__ raises
+        except Exception as error:  # An object's own __reduce__ may raise anything.
             raise InputError(
                 f"{job.setup.model_spec.entry.name} with {job.setup.algorithm.name} cannot be "
                 f"sent to a worker ({error}); move your entries to a file under `plugins:`, "

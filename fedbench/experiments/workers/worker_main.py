@@ -1,4 +1,4 @@
-"""A worker process: takes jobs on stdin and reports on stdout, until its sweep goes away."""
+"""A worker process, which reads jobs from stdin and reports on stdout until its sweep ends."""
 
 import gc
 import os
@@ -14,10 +14,11 @@ from typing import Any, BinaryIO
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # sent to all, and the sweep decides what ends
+    # These signals reach every process, and the sweep decides which ones end.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-    # The pipes become ours alone: what a plug-in prints goes to stderr.
+    # We keep the pipes private, so that anything a plug-in prints goes to stderr.
     tasks, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -33,11 +34,15 @@ def main() -> None:
         report("round", *events)
         return messages.get()
 
-    from fedbench.utils.disk import is_full  # NumPy takes long enough to load for a signal to come
+    # This import comes after the signal handlers, because NumPy is slow to load.
+    from fedbench.utils.disk import is_full
 
-    import_module("fedbench.experiments.workers.job")  # while the sweep is still planning
+    # These imports run while the sweep is still planning.
+    import_module("fedbench.experiments.workers.job")
     import_module("timm")
-    gc.freeze()  # or every full collection walks all that was imported, and unshares it from forks
+    # Without this, each full garbage collection would visit every imported object and copy the
+    # pages that forks share.
+    gc.freeze()
 
     while True:
         packed, wait = messages.get()
@@ -57,7 +62,7 @@ def _listen(tasks: BinaryIO, messages: queue.SimpleQueue[Any]) -> None:
         while True:
             messages.put(pickle.load(tasks))
     finally:
-        os._exit(0)  # the pipe closes however the sweep ends, even by kill -9
+        os._exit(0)  # The pipe closes however the sweep ends, even by kill -9.
 
 
 if __name__ == "__main__":
