@@ -11,7 +11,7 @@ class FedBN(fedbench.Algorithm):
     """FedAvg where every BatchNorm layer stays with its client."""
 
     def local_tensors(self, model: nn.Module) -> Iterator[str]:
-        # By type: ResNet's `downsample.1` is a BatchNorm with no "bn" in its name.
+        # Layers are found by type, since ResNet's `downsample.1` has no "bn" in its name.
         for name, module in model.named_modules():
             if isinstance(module, _BatchNorm):
                 yield from module.state_dict(prefix=f"{name}.")

@@ -13,7 +13,7 @@ class FedDyn(fedbench.Algorithm):
     alpha: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 0.01
 
     def required_recipe(self, train: Mapping[str, Any]) -> dict[str, Any]:
-        # Kept momentum would be read as this visit's drift, and added up round after round.
+        # Momentum from earlier visits would count as this visit's drift, and grow each round.
         has_state = train["optimizer"] != "sgd" or train["momentum"]
         return {"optimizer_state": "reset"} if has_state else {}
 

@@ -24,12 +24,13 @@ class FedNova(fedbench.Algorithm):
 
     def adjust_update(self, visit: fedbench.Visit, update: Tensor) -> None:
         momentum = visit.train["momentum"]
-        # The sum of the gradients' weights in the update.
+        # The work is the sum of the coefficients that the gradients have in the update.
         work = sum(
-            rate * (1 - momentum**step) / (1 - momentum) for step, rate in enumerate(visit.rates, 1)
+            lr * (1 - momentum**step) / (1 - momentum) for step, lr in enumerate(visit.rates, 1)
         )
         visit.extras["work"].fill_(work)
-        update.div_(work or 1)  # a warm-up starts from 0
+        # The work can be 0, since a warm-up starts from a learning rate of 0.
+        update.div_(work or 1)
 
     def update_server(self, server: fedbench.Server) -> None:
         server.weights.addcmul_(server.update, server.extras["work"], value=self.server_lr)

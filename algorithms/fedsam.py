@@ -14,7 +14,7 @@ class FedSAM(fedbench.Algorithm):
     rho: Annotated[float, Field(ge=0), fedbench.Range(0.005, 0.5, log=True)] = 0.05
 
     def required_recipe(self, train: Mapping[str, Any]) -> dict[str, Any]:
-        # Each micro-batch would climb its own way, which is another method.
+        # Each micro-batch would get its own perturbation, which is a different method.
         is_split = (train["micro_batch_size"] or train["batch_size"]) < train["batch_size"]
         return {"micro_batch_size": None} if is_split else {}
 
@@ -25,6 +25,7 @@ class FedSAM(fedbench.Algorithm):
             norm = visit.gradient.square().sum().sqrt()
             visit.weights.addcdiv_(visit.gradient, norm + 1e-12, value=self.rho)
         batch.backward(batch.loss())
-        with torch.no_grad():  # so BatchNorm's statistics see a batch once, at the real weights
+        # The buffers are restored too, so BatchNorm counts a batch once, at the real weights.
+        with torch.no_grad():
             for each, before in zip((visit.weights, *visit.model.buffers()), kept, strict=True):
                 each.copy_(before)

@@ -11,7 +11,7 @@ import fedbench
 class Moon(fedbench.Algorithm):
     """Features are drawn to the global model's, and away from those of the client's last model.
 
-    It adds no projection head, which would make the architecture another.
+    It adds no projection head, because that would change the architecture.
     """
 
     mu: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0

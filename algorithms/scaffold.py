@@ -13,7 +13,7 @@ class Scaffold(fedbench.Algorithm):
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(0.3, 3, log=True)] = 1.0
 
     def required_recipe(self, train: Mapping[str, Any]) -> dict[str, Any]:
-        # Only under plain SGD that skips no step is the distance travelled a mean gradient.
+        # The update gives the mean gradient only under plain SGD that skips no step.
         plain = {"optimizer": "sgd", "momentum": 0, "clip_norm": None, "agc": None}
         return plain | ({"precision": "bf16"} if train["precision"] == "fp16" else {})
 
@@ -28,7 +28,8 @@ class Scaffold(fedbench.Algorithm):
         visit.gradient.add_(visit.extras["control"]).sub_(visit.extras["own_control"])
 
     def finish_visit(self, visit: fedbench.Visit) -> None:
-        if travelled := sum(visit.rates):  # a warm-up starts from 0
+        # The sum can be 0, since a warm-up starts from a learning rate of 0.
+        if travelled := sum(visit.rates):
             change = (visit.received - visit.weights) / travelled - visit.extras["control"]
             visit.extras["control_change"] = change
             visit.extras["own_control"].add_(change)

@@ -13,7 +13,7 @@ import fedbench
 class Share(fedbench.Algorithm):
     """FedAvg where each client also trains on a pool of a fraction of every client's images."""
 
-    # No range: more of it buys accuracy with privacy and bytes.
+    # It has no tuning range, since more sharing gains accuracy at a cost in privacy and bytes.
     fraction: Annotated[float, Field(ge=0, le=1)] = 0.05
 
     def arrange(

@@ -29,7 +29,7 @@ def convnext(
     options: dict[str, Any] = {
         "num_classes": num_classes,
         "drop_path_rate": drop_path,
-        # 1e-6 suits 300 epochs of pre-training, and all but switches blocks off in a short run.
+        # 1e-6 suits 300 epochs of pre-training, but it nearly disables the blocks in a short run.
         "ls_init_value": layer_scale or (1e-6 if size == "paper" else 1.0),
     }
     model: Any
@@ -38,12 +38,13 @@ def convnext(
             model = timm.create_model("convnext_tiny.fb_in1k", **options)
         case "small":
             model = ConvNeXt(dims=(48, 96, 192, 384), depths=(2, 3, 6, 2), **options)
-            # timm follows its own 2x2 patches with another stride of 2, so put them in by hand.
+            # timm adds another stride of 2 after its own 2x2 patches, so the stem is replaced here.
             model.stem[0] = patches = nn.Conv2d(3, 48, 2, stride=2)
             nn.init.trunc_normal_(patches.weight, std=0.02)
             nn.init.zeros_(patches.get_parameter("bias"))
         case "nano":
             model = ConvNeXt(dims=(32, 64, 128, 128), depths=(1, 1, 1, 0), **options)
-            del model.stages[3]  # timm always builds four, and a fourth would see one pixel
+            # timm always builds four stages, and the fourth would see one pixel.
+            del model.stages[3]
     model.image_size = 224 if size == "paper" else 32
     return cast(nn.Module, model)

@@ -46,7 +46,7 @@ ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
     "elu": nn.ELU,
 }
 WIDENING_CONV: dict[BlockKind, int] = {"invert": 1, "invertup": 2, "normal": 3}
-# FedConv's own first width and depths. Their compute is what a variant is fitted to.
+# These are FedConv's first-stage width and depths. A variant is fitted to the same compute.
 SHAPES: dict[Size, dict[BlockKind, tuple[int, tuple[int, ...]]]] = {
     "paper": {
         "normal": (96, (3, 3, 5, 3)),
@@ -87,14 +87,15 @@ def _macs(convs: Iterable[Conv], side: int) -> int:
 @dataclass(frozen=True)
 class Design:
     block: BlockKind
-    width: int  # of the first stage; each later one doubles it
+    width: int  # This is the width of the first stage. Each later stage doubles it.
     depths: tuple[int, ...]
     image_size: int
     stem_stride: int
     stem: Stem = "conv"
     kernel_size: int = 9
     activation: Activation = "silu"
-    activations: tuple[int, ...] = ()  # the convolutions of a block, 1 to 3, that one follows
+    # An activation follows these convolutions of a block, which are numbered 1 to 3.
+    activations: tuple[int, ...] = ()
     norms: tuple[int, ...] = ()
 
     def stem_convs(self) -> list[Conv]:
@@ -109,7 +110,7 @@ class Design:
         }[self.stem]
 
     def block_convs(self, stage: int, is_first: bool) -> tuple[list[Conv], list[Conv]]:
-        """Those of the residual branch, and of the shortcut where the shape changes."""
+        """Return the convolutions of the residual branch, and those of the shortcut."""
         width = self.width * 2**stage
         wide, stride = 4 * width, 2 if is_first and stage else 1
         after = wide if self.block == "normal" else width
@@ -123,10 +124,10 @@ class Design:
             "invert": [Conv(before, wide), depthwise(wide), Conv(wide, width)],
             "invertup": [depthwise(before), Conv(before, wide), Conv(wide, width)],
         }[self.block]
-        return branch, [Conv(before, after, 1, stride)] * (before != after)
+        return branch, [Conv(before, after, 1, stride)] if before != after else []
 
     def macs(self, depths: ArrayLike) -> NDArray[np.int64]:
-        """With these depths, or with each row of them."""
+        """Count the multiply-accumulates for these depths, or for each row of a matrix of them."""
 
         def block(stage: int, is_first: bool) -> int:
             side = self.image_size // self.stem_stride // 2 ** max(stage - is_first, 0)
@@ -138,7 +139,7 @@ class Design:
 
 
 def fit(design: Design, budget: int, tolerance: float) -> Design:
-    """Meet the budget by the depth of stage 3, or else of others too, or else by the width."""
+    """Meet the compute budget by changing stage 3's depth, then other depths, then the width."""
     depths = np.array(list(itertools.product(*(range(1, 2 * each + 2) for each in design.depths))))
     other_moves = np.delete(abs(depths - design.depths), 2, axis=1).sum(1)
     widths = range(design.width // 2, design.width * 5 // 4)
@@ -153,9 +154,9 @@ def fit(design: Design, budget: int, tolerance: float) -> Design:
 
 
 class SampleLayerNorm2d(nn.LayerNorm):
-    """LayerNorm over channels with the sample variance, which divides by one less.
+    """LayerNorm over channels with the sample variance, which divides by n - 1.
 
-    The authors' layer computes this on channels-last maps, so in their stem's second
+    The authors' layer computes this on channels-last maps, which occur in their stem's second
     normalisation and in their shortcuts. Their checkpoints and logits depend on it.
     """
 
@@ -212,7 +213,7 @@ class Block(nn.Module):
 
 
 class FedConv(nn.Module):
-    """With the interface of a timm model."""
+    """The network that a `Design` describes, with the interface of a timm model."""
 
     def __init__(
         self, design: Design, num_classes: int, drop_path: float, dropout: float, layer_scale: float
@@ -305,7 +306,7 @@ def fedconv(
         places[kept] if isinstance(kept, str) else (kept,) for kept in (keep_activation, keep_norm)
     )
     design = replace(design, activation=activation, activations=activations, norms=norms)
-    # 1e-6 suits 300 epochs of pre-training, and all but switches blocks off in a short run.
+    # 1e-6 suits 300 epochs of pre-training, but it nearly disables the blocks in a short run.
     return FedConv(
         design, num_classes, drop_path, dropout, layer_scale or (1e-6 if is_paper else 1.0)
     )

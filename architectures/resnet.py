@@ -14,8 +14,8 @@ def _narrow(
     width: int, depths: tuple[int, ...], stem_kernel: int, stem_stride: int, **options: Any
 ) -> ResNet:
     widths = tuple(width * 2**stage for stage in range(len(depths)))
-    # timm lets only its deep stem be narrow, so take that width and put one convolution back.
-    block: Any = Bottleneck  # timm annotates this argument as an instance
+    # Only timm's deep stem can be narrow, so it is built and then replaced by one convolution.
+    block: Any = Bottleneck  # timm annotates this argument as an instance.
     model = ResNet(
         block, depths, channels=widths, stem_type="deep", stem_width=width // 2, **options
     )

@@ -1,1 +1,1 @@
-"""The scripts behind the figures in docs/."""
+"""The scripts that measure the numbers in docs/."""

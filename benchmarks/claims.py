@@ -21,21 +21,23 @@ UNITS = {"accuracy": "points", "drop": "points", "rounds": "rounds", "tms": "mil
 
 
 class Claim(BaseModel, extra="forbid"):
-    """Each of `ahead` does better than each of `behind`, or worse by less than `allowance`."""
+    """The claim that each of `ahead` beats each of `behind`, or loses by under `allowance`."""
 
     claim: str
     source: str
     measure: Literal["accuracy", "drop", "rounds", "tms"] = "accuracy"
-    among: list[str] = []  # labels that the runs of both sides have
-    ahead: list[str]  # each a label, or several joined by " + "
+    among: list[str] = []  # The runs of both sides have these labels.
+    ahead: list[str]  # Each item is a label, or several joined by " + ".
     behind: list[str]
     allowance: float = 0
 
 
 class Side(NamedTuple):
-    scores: "pd.Series[float]"  # by seed; higher is better, and NaN is a lost seed
+    # There is a score for each seed. Higher is better, and NaN is a lost seed.
+    scores: "pd.Series[float]"
     resolution: float
-    is_flattered: bool = False  # by a miss of the target, which counts as one more round
+    # It is True if a run missed the target, since a miss counts as only one more round.
+    is_flattered: bool = False
 
 
 class Lead(NamedTuple):
@@ -47,7 +49,7 @@ class Lead(NamedTuple):
     def __str__(self) -> str:
         if not (self.can_hold or self.can_fail):
             return f"unknown {self.name}"
-        bound = "≥ " * (not self.can_fail) + "≤ " * (not self.can_hold)
+        bound = "≥ " if not self.can_fail else "≤ " if not self.can_hold else ""
         return f"{bound}{self.gap.mean:+.1f} ± {self.gap.margin:.1f} {self.name}"
 
 
@@ -81,7 +83,7 @@ def lead(name: str, first: Side, second: Side) -> Lead:
 def leads(runs: pd.DataFrame, claim: Claim) -> list[Lead]:
     return [
         lead(
-            f"of {names[0]} " * (len(claim.ahead) > 1) + f"over {names[1]}",
+            f"of {names[0]} over {names[1]}" if len(claim.ahead) > 1 else f"over {names[1]}",
             *(side(runs, claim.measure, claim.among + name.split(" + ")) for name in names),
         )
         for names in itertools.product(claim.ahead, claim.behind)
@@ -89,7 +91,10 @@ def leads(runs: pd.DataFrame, claim: Claim) -> list[Lead]:
 
 
 def verdict(found: list[Lead], allowance: float) -> str:
-    """All must hold, which needs no correction. Any may fail, which does."""
+    """Judge a claim. It holds only if all leads hold, so that test needs no correction.
+
+    It fails if any one lead fails, so that test is corrected for the number of leads.
+    """
     if all(each.can_hold and each.gap.mean - each.gap.margin > -allowance for each in found):
         return "held"
     for gap in (each.gap for each in found if each.can_fail):

@@ -19,14 +19,16 @@ images=${CIFAR10:+$(realpath "$CIFAR10")}
 python=$(command -v "${PYTHON:-python3}")
 [[ $python == /* ]] || python=$PWD/$python
 cd "$(dirname "$0")/.."
-export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} # so that a bare checkout will do
+# This lets a checkout run without being installed.
+export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
-# Ctrl-C at this many seconds, which leaves a stage time to end within ten minutes.
+# A stage gets Ctrl-C after this many seconds, so that it can end within ten minutes.
 limit=(timeout --foreground --signal=INT 560)
 device=cuda fast=channels-last,graph,streams large=channels-last,compile
 marked=(-m gpu) speed=() study=() trials=20
-mapfile -t tests < <(grep -l mark.gpu tests/test_*.py) # the others import more
-if [[ -n $images ]]; then # labelled apart, since they may not be the official pixels
+mapfile -t tests < <(grep -l mark.gpu tests/test_*.py) # The other test files import more packages.
+# These images get their own label, since they may not be the official pixels.
+if [[ -n $images ]]; then
   study=(--set datasets.0.name=folder --set "datasets.0.path=$images")
   study+=(--set 'datasets.0.label=CIFAR-10 from image files')
 fi
@@ -37,7 +39,7 @@ if [[ -n ${DRY_RUN:-} ]]; then
   study+=(--set train.warmup_rounds=0 --set train.precision=fp32 --set 'seeds=[0]')
 fi
 
-measure() { # FAST GROUP...
+measure() { # Its arguments are FAST GROUP...
   "${limit[@]}" "$python" -m benchmarks.speed --device $device --repeats 1 "${speed[@]}" \
     --out "$out/$stage.json" --fast "$@"
 }
@@ -49,7 +51,7 @@ for stage in "${stages[@]}"; do
     nano) measure $fast a nano ;;
     small) measure $fast small-sweep ;;
     paper | paper-*) measure $large paper --only "${stage:6}" ;;
-    tune) # run this, and then study, again until it ends: each goes on where it stopped
+    tune) # Repeat this stage, and then study, until it ends. Each resumes where it stopped.
       "${limit[@]}" "$python" -m fedbench tune cifar10-small --trials $trials --device $device \
         --fast $fast --out "$out/cifar10-small" "${study[@]}"
       ;;

@@ -1,4 +1,4 @@
-"""How long a large folder takes to become a leaderboard. docs/results.md has the figures."""
+"""Time how long a large folder takes to become a leaderboard. docs/results.md has the numbers."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""What dropping a block's normalisation saves in time and memory. docs/paper.md has the figures.
+"""Measure the time and memory saved by a block without norms. docs/paper.md has the numbers.
 
 Each measurement is a real run in a new worker, and the variants take turns.
 """
@@ -34,7 +34,7 @@ def main(
 ) -> None:
     train = {"batch_size": batch_size, "precision": precision, "threads": threads}
     train |= {"rounds": 1, "optimizer": "adamw", "lr": 1.75e-4, "weight_decay": 0.05}
-    os.environ["GLIBC_TUNABLES"] = ""  # or memory that was freed would count
+    os.environ["GLIBC_TUNABLES"] = ""  # Otherwise freed memory would count in the peak.
     records = []
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         data = _write_noise(Path(folder, "noise.npz"), batch_size * steps)
@@ -48,7 +48,7 @@ def main(
                         ],
                         "algorithms": ["central"],
                         "seeds": [seed],
-                        # The paper trains a network without norms under AGC, so it pays for that.
+                        # The paper trains a network without norms with AGC, so its cost counts.
                         "train": train | {"agc": 0.01 if variant == "no norm" else None},
                     }
                     run = fedbench.sweep(

@@ -1,4 +1,4 @@
-"""How loading, memory and checkpoints grow. The docs on data, the store and clusters quote it."""
+"""Measure how loading, memory and checkpoints scale, for the docs on data, store and clusters."""
 
 import multiprocessing
 import os
@@ -23,7 +23,7 @@ app = typer.Typer()
 
 @app.command()
 def loading(images: int = 60_000) -> None:
-    """The time and memory to plan a sweep over 32 px images, and over ten times as many."""
+    """Measure the time and memory to plan a sweep over 32 px images, and ten times as many."""
     for count in (images, 10 * images):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -41,7 +41,7 @@ def loading(images: int = 60_000) -> None:
 
 @app.command()
 def rounds(count: int = 1000) -> None:
-    """The resident memory of one run, round by round."""
+    """Measure the resident memory of one run, round by round."""
     sizes = {}
 
     @fedbench.algorithm("watched")
@@ -63,7 +63,7 @@ def rounds(count: int = 1000) -> None:
 
 @app.command()
 def checkpoints() -> None:
-    """Their share of a run's time, with five AdamW clients."""
+    """Measure the share of a run's time that checkpoints take, with five AdamW clients."""
     for size, limit, count in (("nano", None, 20), ("small", None, 5), ("small", 10, 300)):
         run = _sweep(
             datasets=[{"name": "digits", "limit": limit, "test_limit": limit}],
@@ -77,7 +77,7 @@ def checkpoints() -> None:
 
 @app.command()
 def clients(size: str = "nano", rounds: int = 160) -> None:
-    """SCAFFOLD's peak memory at iNaturalist's shape: 25 clients a round, and 1,010 classes."""
+    """Measure SCAFFOLD's peak memory at iNaturalist's shape: 25 clients a round, 1,010 classes."""
     for count in (200, 2000):
         run, disk = _in_new_process(_many_clients, count, size, rounds)
         share = run.checkpoint_seconds / (run.checkpoint_seconds + run.seconds)
@@ -93,7 +93,7 @@ def _many_clients(count: int, size: str, rounds: int) -> tuple[Any, int]:
     def noise() -> fedbench.Dataset:
         pixels = np.random.default_rng(0).integers(0, 256, (20_200, 32, 32, 3), np.uint8)
         labels, owners = np.arange(20_200) % 1010, np.arange(20_000) // 10
-        kept = 10 * count  # so that a visit is the same work
+        kept = 10 * count  # Each client has ten images, so a visit is always the same work.
         classes = list(map(str, range(1010)))
         test = pixels[20_000:], labels[20_000:]
         return fedbench.Dataset(pixels[:kept], labels[:kept], *test, owners[:kept], classes)
@@ -137,11 +137,11 @@ def _write_noise(folder: Path, count: int) -> None:
         parent = folder / "noise" / ("train" if number < train else "test") / str(labels[number])
         parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(parent / f"{number}.jpg")
-    os.sync()  # or writing these back would be timed too
+    os.sync()  # Otherwise flushing these files to disk would be timed too.
 
 
 def _plan(dataset: dict[str, Any]) -> tuple[float, float]:
-    """Seconds, and the MB that it adds to the peak of planning a tiny sweep."""
+    """Return the seconds that planning takes, and the MB that it adds to a tiny sweep's peak."""
     from fedbench.experiments.planning.planner import plan
     from fedbench.spec.source import read_spec
 

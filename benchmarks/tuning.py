@@ -1,4 +1,7 @@
-"""What tuning gains from a poor rate, and what pruning saves. docs/tuning.md has the figures."""
+"""Measure what tuning gains from a poor learning rate, and what pruning saves.
+
+docs/tuning.md has the numbers.
+"""
 
 import sys
 import time
@@ -21,7 +24,7 @@ SPEC: dict[str, Any] = {
 
 
 def main(out: Path, trials: int = 20) -> None:
-    """OUT should be new, or the seconds are those of what was left to do."""
+    """Run the comparison. OUT should be new, or only the remaining work is timed."""
     rows = []
     with redirect_stdout(sys.stderr):
         rows += _tested("default", fedbench.sweep(SPEC, out / "default"), [{}, {}])

@@ -22,11 +22,12 @@ IMAGE_BYTES = 3 * 32 * 32
 
 class Edition(NamedTuple):
     name: str
-    md5: str  # of the binary version's archive
-    batches: tuple[str, ...]  # the last is the test set
-    label_bytes: int  # in a binary record; the last is the class
+    md5: str  # This is the checksum of the binary version's archive.
+    batches: tuple[str, ...]  # The last batch is the test set.
+    label_bytes: int  # A binary record starts with this many labels, and the last is the class.
     label_key: str
-    names_files: tuple[str, str]  # of the binary version and of the Python one
+    # The first is for the binary version, and the second for the Python version.
+    names_files: tuple[str, str]
 
 
 TEN = Edition(
@@ -89,7 +90,7 @@ def _official(edition: Edition, path: Path | None) -> fedbench.Dataset:
             nearer = max(binary, python, key=lambda names: len(found.keys() & names))
             raise ValueError(f"it lacks {', '.join(name for name in nearer if name not in found)}")
         images = [pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1) for pixels, _ in parts]
-    except Exception as error:  # a damaged archive or pickle can raise nearly anything
+    except Exception as error:  # A damaged archive or pickle can raise nearly anything.
         raise fedbench.InputError(
             f"{path} is not a whole copy of {edition.name} ({error}). {WHERE}", "path"
         ) from None
@@ -104,7 +105,7 @@ def _official(edition: Edition, path: Path | None) -> fedbench.Dataset:
 
 
 def _contents(path: Path, prefix: str, names: set[str]) -> dict[str, bytes]:
-    """From an archive, the folder that it unpacks to, or a folder that holds either."""
+    """Read the named files from an archive, its unpacked folder, or a folder that holds either."""
     if path.is_dir():
         files = [*sorted(path.glob(f"{prefix}-*/*")), *path.iterdir()]
         found = {
@@ -127,7 +128,7 @@ def _binary_batch(content: bytes, edition: Edition) -> tuple[NDArray[Any], NDArr
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """The Python version is pickled. This reads its arrays, and runs nothing else."""
+    """An unpickler for the Python version that reads arrays and runs no other code."""
 
     def __init__(self, content: bytes) -> None:
         super().__init__(io.BytesIO(content), encoding="latin1")
@@ -141,7 +142,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def _authors_file(path: Path, split: int | None, allow_pickle: bool) -> fedbench.Dataset:
-    """The FedConv authors' own clients, as the natural partition."""
+    """Load the FedConv authors' file. Its clients become the natural partition."""
     if not allow_pickle:
         raise fedbench.InputError(
             f"{path} is a pickle, which can run any code when read; if you trust it, set true",
@@ -155,7 +156,7 @@ def _authors_file(path: Path, split: int | None, allow_pickle: bool) -> fedbench
         clients = sorted(name for name in train["data"] if name.startswith("train"))
         images, labels = ([train[key][name] for name in clients] for key in ("data", "target"))
         x_test, y_test = test["data"], test["target"]
-    except Exception as error:  # a damaged pickle can raise nearly anything
+    except Exception as error:  # A damaged pickle can raise nearly anything.
         raise fedbench.InputError(
             f"{path} is not the FedConv authors' cifar10.npy ({type(error).__name__}: {error}); "
             "https://github.com/UCSC-VLAA/FedConv links to it",

@@ -20,7 +20,7 @@ def covid_fl(
     """Chest X-rays from 12 hospitals, in three classes."""
     root = path / "COVID-FL" if (path / "COVID-FL").is_dir() else path
     labels = _labels(root / "labels.csv")
-    # The FedConv authors' copy has the second name.
+    # The FedConv authors' copy calls this folder "real".
     lists = _lists(root / "12_clients" / "split_real") or _lists(root / "12_clients" / "real")
     if not lists:
         raise _refusal(f"{root} has no hospitals' lists in 12_clients/split_real")
@@ -81,7 +81,7 @@ def _labels(file: Path) -> dict[str, int]:
 
 
 def _files(folder: Path, names: list[str]) -> list[Path]:
-    """The lists and the files do not always agree on letter case."""
+    """Find each file in any letter case, since the lists and the files do not always agree."""
     present = {file.name: file for file in folder.glob("*")}
     present = {name.casefold(): file for name, file in sorted(present.items())} | present
     found = {name: present.get(name) or present.get(name.casefold()) for name in names}

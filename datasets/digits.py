@@ -13,7 +13,7 @@ def digits() -> fedbench.Dataset:
     source = load_digits()
     images = np.rint(source.images * (255 / 16)).astype(np.uint8)
     labels = source.target
-    # There is no official test split, so every fifth image of each class is one, for all seeds.
+    # There is no official test split, so every fifth image of each class is a test image.
     is_test = np.zeros(len(labels), bool)
     for digit in range(10):
         is_test[np.flatnonzero(labels == digit)[4::5]] = True

@@ -33,7 +33,8 @@ def fashion_mnist(
 
 
 def _find(path: Path, name: str) -> Path:
-    for folder in (path, path / "raw", path / "FashionMNIST" / "raw"):  # torchvision's
+    # torchvision keeps the files in FashionMNIST/raw.
+    for folder in (path, path / "raw", path / "FashionMNIST" / "raw"):
         for file in (folder / name, folder / f"{name}.gz"):
             if file.is_file():
                 return file

@@ -84,7 +84,7 @@ class _Walk:
         self._strays: list[str] = []
 
     def clients(self, root: Path) -> None:
-        """Each client's folder is laid out as a dataset is. A test folder may be everyone's."""
+        """Read each client's folder like a dataset. The clients may share one test folder."""
         train, test = _named(root, "train"), _named(root, self._test_name)
         clients = [each for each in _folders(train or root) if each != test]
         self._check_others(root, train, test, is_required=self._test_name != "test" and bool(train))
@@ -121,7 +121,7 @@ class _Walk:
     def _check_others(
         self, root: Path, train: Path | None, test: Path | None, *, is_required: bool
     ) -> None:
-        """A test split by another name must not be passed over, or taken for a class."""
+        """Make sure that a test split with another name is not ignored or read as a class."""
         others = [each.name for each in _folders(root) if each not in (train, test)]
         if not train:
             others = [name for name in others if name.lower() in SPLIT_NAMES]
@@ -165,7 +165,7 @@ def _refuse_clients_as_classes(top: Path) -> None:
 
 
 def _children(parent: Path) -> list[os.DirEntry[str]]:
-    """In an order that does not depend on the file system."""
+    """List a folder in an order that does not depend on the file system."""
     with os.scandir(parent) as entries:
         visible = [each for each in entries if not each.name.startswith(LITTER)]
     return sorted(visible, key=lambda each: (each.name.casefold(), each.name))
@@ -183,7 +183,7 @@ def _named(root: Path, name: str) -> Path | None:
 
 
 def _files_under(parent: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Through links too, which `rglob` passes over in silence."""
+    """Yield every file under a folder. Unlike `rglob`, this follows symbolic links."""
     if (real := parent.resolve()) in above:
         raise _refusal(f"{parent} is a link to a folder that holds it; remove the link")
     for child in _children(parent):

@@ -21,7 +21,7 @@ Columns = Annotated[
 ]
 Resize = Annotated[int, Field(ge=1, le=4096)] | None
 WhiteLevel = Annotated[int, Field(ge=1, le=65535)] | None
-Cells = Mapping[int, Any]  # a column, by row
+Cells = Mapping[int, Any]  # It maps each row number to that row's value in one column.
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -137,7 +137,7 @@ def _present(
 
 
 def _check_unused(unused: Mapping[str, Iterable[object]], roles: Collection[Role]) -> None:
-    """A split that is not seen is trained on, and a patient who is not seen is in both splits."""
+    """Point out unused columns, since a missed split or patient column leaks test images."""
     for name, cells in unused.items() if "split" not in roles else ():
         if any(SPLITS.get(str(cell).casefold()) == "train" for cell in cells):
             raise fedbench.InputError(
@@ -152,7 +152,7 @@ def _check_unused(unused: Mapping[str, Iterable[object]], roles: Collection[Role
 
 
 def _key(name: str) -> str:
-    """Names that Windows or macOS would take for one."""
+    """Return a key that is equal for names that Windows or macOS treats as the same."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -174,7 +174,7 @@ def _find_files(cells: Cells, root: Path) -> dict[int, Path]:
     if missing := [
         f"row {row}: {cells[row]!r}"
         for row, file in files.items()
-        if not os.path.isfile(file)  # noqa: PTH113, as Path raises on a long name
+        if not os.path.isfile(file)  # noqa: PTH113 (Path.is_file raises on a long name.)
     ]:
         raise fedbench.InputError(
             f"{len(missing)} of its images are not in {root}; make their paths relative to it, or "
@@ -210,7 +210,7 @@ def _stored_image(image: Any, row: int, path: Path) -> bytes | Path:
 def _text(cell: object, row: int, role: str) -> str:
     if isinstance(cell, list | dict):
         raise fedbench.InputError(f"row {row} has the {role} {cell}; an image can have only one")
-    return "" if cell is None or cell != cell else str(cell)  # NaN is not itself
+    return "" if cell is None or cell != cell else str(cell)  # Only NaN differs from itself.
 
 
 def _class_names(metadata: Mapping[bytes, bytes] | None, column: str) -> dict[str, str]:
@@ -249,7 +249,7 @@ def _assemble(
     owners: dict[str, Any] = {}
     for role in ("client", "group"):
         if column := cells.get(role):
-            # A test image need not say whose it is.
+            # A test image may have no client or group.
             names = _names(role, column, train + [row for row in test if column[row]])
             owners[f"{role}_train"] = [names[row] for row in train]
             owners[f"{role}_test"] = [names.get(row, "") for row in test]
@@ -285,7 +285,7 @@ def _split_rows(rows: list[int], cells: Cells | None) -> tuple[list[int], list[i
 
 
 def _names(role: str, cells: Cells, rows: list[int]) -> dict[int, str]:
-    """Text, in which only letter case is taken to mean nothing."""
+    """Return each row's name. Names that differ only in letter case get one spelling."""
     spellings: dict[str, str] = {}
     for row in rows:
         if not cells[row]:

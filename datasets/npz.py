@@ -27,9 +27,11 @@ def npz(path: Path) -> fedbench.Dataset:
         with np.load(path) as archive:
             keys = {MEDMNIST.get(key.lower(), key.lower()): key for key in archive.files}
             others = [key for name, key in keys.items() if name not in KEYS]
-            # An unknown key may be a test split by another name, so none is held out beside it.
+            # An unknown key may be a test split with another name, so no test set is held out.
             is_only_training = not (others or any(name.endswith("_test") for name in keys))
-            needed = ("x_train", "y_train") + ("x_test", "y_test") * (not is_only_training)
+            needed = ["x_train", "y_train"]
+            if not is_only_training:
+                needed += ["x_test", "y_test"]
             if missing := [key for key in needed if key not in keys]:
                 raise fedbench.InputError(
                     f"it has {', '.join(archive.files)}; add {', '.join(missing)}"

@@ -1,1 +1,1 @@
-"""fedbench beside a bare loop and its peers, on the same work. See docs/speed.md."""
+"""A comparison of fedbench with a bare loop and other frameworks. See docs/speed.md."""

@@ -49,10 +49,10 @@ def main(
         for workload in chosen * repeats:
             for contender in workload.contenders:
                 if with_peers or contender not in peers.REQUIREMENTS:
-                    folder, homes = folders[workload.name], environments.resolve()
-                    turns.append(take_turn(workload.name, contender, folder, device, fast, homes))
+                    folder, venvs = folders[workload.name], environments.resolve()
+                    turns.append(take_turn(workload.name, contender, folder, device, fast, venvs))
                     print(turns[-1], file=sys.stderr)
-                    if out:  # after each, so that a stop loses one
+                    if out:  # The file is written after each turn, so a stop loses only one.
                         done = list(map(dataclasses.asdict, turns))
                         record = {"environment": environment, "first_losses": first, "turns": done}
                         out.write_text(json.dumps(record, indent=1), "utf-8")

@@ -1,4 +1,4 @@
-"""The plug-in of the benchmark's specs."""
+"""The plug-in that the benchmark's specs load."""
 
 import fedbench
 from benchmarks.speed.clock import tick

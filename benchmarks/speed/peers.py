@@ -1,4 +1,4 @@
-"""Each peer in an environment of its own, and with no network but loopback."""
+"""The other frameworks. Each runs in its own environment, with no network but loopback."""
 
 import os
 import site
@@ -9,14 +9,15 @@ from pathlib import Path
 REQUIREMENTS = {
     "flower": ["flwr[simulation]==1.42.0"],
     "pfl": ["pfl==0.6.0"],
-    "fedml": ["fedml==0.9.6", "setuptools<82", "sentry-sdk<3"],  # it imports with no later ones
+    # FedML cannot be imported with later versions of the last two packages.
+    "fedml": ["fedml==0.9.6", "setuptools<82", "sentry-sdk<3"],
 }
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "",  # or `ray start` reports, once, that they are off
+    "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise `ray start` reports once that statistics are off.
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",
     "HF_HUB_OFFLINE": "1",
@@ -26,7 +27,10 @@ LOOPBACK_ONLY += ['ip link set lo up && exec "$@"', "sh"]
 
 
 def python_of(peer: str, environments: Path) -> Path:
-    """Installs it if need be. It sees our packages after its own, so all time the same torch."""
+    """Return the peer's Python, and install the peer if necessary.
+
+    It sees our packages after its own, so that every contender uses the same torch.
+    """
     home = environments / peer
     python, installed = home / "bin" / "python", home / "installed.txt"
     wanted = "\n".join([sys.executable, *REQUIREMENTS[peer]])

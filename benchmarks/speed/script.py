@@ -20,22 +20,23 @@ CLASSES = 10
 
 @dataclass(frozen=True)
 class Script:
-    """One run."""
+    """One run, with the batches of every round."""
 
-    folder: Path  # of the pixels and the first weights
+    folder: Path  # It holds the pixels and the initial weights.
     run_id: str
     architecture: dict[str, Any]
     algorithm: dict[str, Any]
     train: dict[str, Any]
     clients: int
-    rounds: list[list[tuple[int, list[int]]]]  # each visit's client, and its images in order
+    # Each visit is a client and the indices of its images, in order.
+    rounds: list[list[tuple[int, list[int]]]]
 
     @classmethod
     def read_all(cls, folder: Path) -> list[Self]:
         return [cls(folder, **each) for each in json.loads((folder / "runs.json").read_bytes())]
 
     def model(self) -> nn.Module:
-        """Of stock layers, with the run's first weights."""
+        """Build the model from standard layers, with the run's initial weights."""
         name, options = self.architecture["name"], self.architecture["options"]
         if name == "cnn":
             model = cnn(CLASSES)

@@ -1,4 +1,4 @@
-"""The turns as one table, and whether the contenders did the same work."""
+"""The table of timings, and the check that all contenders did the same work."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.speed.timing import Turn
 
-# Of how far the bare loop's loss moved. Rounding differs, and training magnifies it.
+# This is a share of the bare loop's change in loss. Training magnifies rounding differences.
 MAX_LOSS_GAP = 0.05
 HEADER = [
     "work",
@@ -22,7 +22,7 @@ HEADER = [
 
 
 def table(turns: Sequence[Turn]) -> str:
-    """A row's speed is against the bare loop at the same work."""
+    """Return a Markdown table. Each speed is relative to the bare loop on the same workload."""
     groups: dict[tuple[str, str], list[Turn]] = defaultdict(list)
     for turn in turns:
         groups[turn.workload, turn.contender].append(turn)

@@ -26,10 +26,10 @@ ROOT = Path(__file__).resolve().parents[2]
 class Turn:
     workload: str
     contender: str
-    start_up: float | None  # until the first round's end, less a usual round
-    seconds: list[float]  # of each later round, or of a whole sweep
+    start_up: float | None  # This is the time until the first round ends, minus a typical round.
+    seconds: list[float]  # These are the times of the later rounds, or the time of a whole sweep.
     memory: int
-    losses: list[float]  # of each run
+    losses: list[float]  # There is a final loss for each run.
     fast_paths: str = ""
 
 
@@ -39,7 +39,8 @@ def take_turn(
     scripts = Script.read_all(folder)
     with tempfile.TemporaryDirectory() as name:
         scratch, environment = Path(name), dict(os.environ)
-        program = f"benchmarks.speed.contenders.{'on_' * (contender != 'bare')}{contender}"
+        module = "bare" if contender == "bare" else f"on_{contender}"
+        program = f"benchmarks.speed.contenders.{module}"
         if contender == "fedbench":
             command = [sys.executable, "-m", "fedbench", "sweep", str(folder / "spec.yaml")]
             command += ["--out", "out", "--device", device, "--fast", fast]
@@ -69,7 +70,7 @@ def take_turn(
 
 @torch.no_grad()
 def final_loss(script: Script, weights: dict[str, Tensor] | None = None) -> float:
-    """BatchNorm uses the batch's statistics, since pfl does not average the running ones."""
+    """Return the test loss with batch statistics, since pfl does not average running ones."""
     model = script.model()
     if weights:
         model.load_state_dict(weights)
@@ -80,7 +81,7 @@ def final_loss(script: Script, weights: dict[str, Tensor] | None = None) -> floa
 def _watch(
     command: list[str], environment: dict[str, str], scratch: Path
 ) -> tuple[float, float, int]:
-    """When it started and ended, and how far the machine's memory in use rose."""
+    """Run a command. Return its start and end times, and the rise in the machine's memory use."""
     peak = before = _memory_in_use()
     log, started = scratch / "log.txt", time.time()
     with (
@@ -93,14 +94,14 @@ def _watch(
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.1)
         finally:
-            process.kill()  # or after an interruption it would spoil the next timing
+            process.kill()  # After an interruption, the process would disturb the next timing.
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{log.read_text('utf-8')[-4000:]}")
     return started, time.time(), peak - before
 
 
 def _memory_in_use() -> int:
-    """Over all processes, with shared pages counted once, and without mapped files."""
+    """Return the bytes that all processes use. Shared pages count once, and mapped files never."""
     fields = dict(
         line.split()[:2] for line in Path("/proc/meminfo").read_text("ascii").splitlines()
     )

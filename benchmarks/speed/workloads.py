@@ -31,12 +31,13 @@ class Workload:
     train: dict[str, Any]
     clients: int = 5
     images_each: int = 500
-    digits: bool = False  # the real ones, on split-2, or else made-up images
-    is_sweep: bool = False  # five algorithms, evaluated at every round, and timed as a whole
+    digits: bool = False  # It chooses the real digits on split-2 instead of synthetic images.
+    # A sweep has five algorithms, is evaluated at every round, and is timed as a whole.
+    is_sweep: bool = False
     contenders: tuple[str, ...] = ("bare", "fedbench")
 
     def miniature(self) -> "Workload":
-        """Only to show that everything runs."""
+        """Return a tiny version, which only shows that everything runs."""
         train = self.train | {"rounds": 2, "batch_size": 4, "image_size": 32, "precision": "fp32"}
         last = self.architectures[-1]
         return replace(
@@ -88,7 +89,7 @@ def workloads(group: str, device: str) -> Iterator[Workload]:
 
 
 def write(workload: Workload, folder: Path) -> None:
-    """spec.yaml for fedbench, and what `Script` reads."""
+    """Write spec.yaml for fedbench, and the files that `Script` reads."""
     folder.mkdir(parents=True)
     dataset = {"name": "digits", "partition": "split-2"}
     if not workload.digits:
@@ -115,7 +116,7 @@ def write(workload: Workload, folder: Path) -> None:
 
 
 def _write_images(file: Path, clients: int, each: int, tested: int) -> None:
-    """A pattern for each class under noise. Time does not depend on the pixels, but a loss does."""
+    """Write noisy images with a pattern for each class, so that training lowers the loss."""
     rng, count = np.random.default_rng(0), clients * each
     labels = rng.integers(0, CLASSES, count + tested)
     patterns = rng.integers(0, 56, (CLASSES, 4, 4, 3), np.uint8).repeat(8, 1).repeat(8, 2)

@@ -1,1 +1,1 @@
-"""Results and leaderboards. Reads only the store, and starts without torch."""
+"""Results and leaderboards. This package reads only the store, and does not import torch."""

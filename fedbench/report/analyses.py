@@ -1,4 +1,4 @@
-"""The tables beyond the leaderboards: costs, skew, the gap to one client, variation, the target."""
+"""The tables beyond the leaderboards: costs, skew, gap to central training, variation, target."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from fedbench.report.table import Table, TableCell, matrix
 from fedbench.utils.text import count, macs, short
 
 IID_PARTITIONS = ("iid", "split-1")
-TARGET_STEPS = (-20, -10, -5, 0, 5, 10)  # in points
+TARGET_STEPS = (-20, -10, -5, 0, 5, 10)  # These are percentage points around the target.
 MAX_LEADERS = 3
 
 
@@ -53,7 +53,10 @@ def tms_cell(cell: CellResult) -> TableCell:
 def shortfalls(
     cells: Sequence[CellResult], related: Sequence[Sequence[CellResult]]
 ) -> Iterator[Table]:
-    """`kin` are the tables, this one among them, with the same data and rounds."""
+    """Yield the tables of the accuracy that is lost against IID data and central training.
+
+    `related` holds the cells of every table with the same data and rounds, including this one.
+    """
     federated, clients = [c for c in cells if not c.is_pooled], len(cells[0].record.client_sizes)
     even = [table for table in related if _is_iid(table[0])]
     if even and not _is_iid(cells[0]):

@@ -53,7 +53,7 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
 
 
 def _copies(cells: Sequence[CellResult]) -> Iterator[str]:
-    """Equal figures would otherwise look like two results that agree."""
+    """Name the entries that share runs, or their equal numbers would look like agreement."""
     sharing: dict[frozenset[str], list[CellResult]] = defaultdict(list)
     for cell in cells:
         sharing[frozenset(r.state.same_as or r.record.run_id for r in cell.runs)].append(cell)
@@ -124,7 +124,7 @@ def _unequal(
 ) -> Iterator[str]:
     selected = [select(cell) for cell in cells]
     for key in dict.fromkeys(key for each in selected for key in each):
-        # Settings lack a key that came later, while it has the value that it had before.
+        # A key that was added in a later version is not stored while it has its default.
         values = [each.get(key, "the default") for each in selected]
         yield from _differences(f"{subject} {key}", cells, values)
 
@@ -144,7 +144,7 @@ def _differences(
 
 
 def _names(some: Sequence[CellResult], cells: Sequence[CellResult]) -> str:
-    """By whole rows or columns where that is exact, and otherwise cell by cell."""
+    """Name the cells by whole rows or columns where that is exact, or else one by one."""
     names = [cell.name for cell in some]
     for kind in ("algorithm", "architecture"):
         labels = dict.fromkeys(getattr(cell.record.labels, kind) for cell in some)

@@ -1,4 +1,4 @@
-"""The seeds of one entry, summed up. A seed that missed, diverged or failed is never hidden."""
+"""The summary of one entry's seeds. A seed that missed, diverged or failed is never hidden."""
 
 import math
 import statistics
@@ -19,7 +19,7 @@ class CellResult:
 
     @property
     def record(self) -> RunRecord:
-        """Stands for all of the cell's runs, which differ only in their seed."""
+        """The first run's record. It describes all the cell's runs, which differ only in seed."""
         return self.runs[0].record
 
     @property
@@ -48,7 +48,7 @@ class CellResult:
 
     @property
     def is_pooled(self) -> bool:
-        """Its algorithm gave all the data to one client, so it is a reference and no rival."""
+        """Whether one client got all the data, which makes the cell an unranked reference."""
         return len(self.record.client_sizes) > 1 and any(r.state.clients == 1 for r in self.runs)
 
     @cached_property
@@ -57,7 +57,9 @@ class CellResult:
 
     def is_trained_like(self, other: "CellResult") -> bool:
         first, second = self.record.settings, other.record.settings
-        parts = ["train", "architecture", *["algorithm"] * (self.name == other.name)]
+        parts = ["train", "architecture"]
+        if self.name == other.name:
+            parts.append("algorithm")
         return all(first[part] == second[part] for part in parts)
 
     @cached_property
@@ -74,7 +76,7 @@ class CellResult:
 
     @property
     def resolution(self) -> float:
-        """What one test image adds to an accuracy."""
+        """The accuracy that one test image is worth."""
         return 1 / (sum(self.record.test_sizes) or math.inf)
 
     @property
@@ -90,7 +92,7 @@ class CellResult:
         return self.rounds_to(self.target)
 
     def rounds_to(self, target: float) -> float:
-        """The median, since one miss would make a mean infinite."""
+        """Return the median over seeds, since one missed target would make a mean infinite."""
         return statistics.median(self._rounds(target)) if self.ended else math.nan
 
     @property

@@ -1,4 +1,4 @@
-"""A cell's figures as a table prints them, with what went wrong beside them."""
+"""A cell's metrics as a table prints them, with any failed seeds noted beside them."""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The largest part of a table in which every architecture met every algorithm on the same seeds."""
+"""The largest part of a table that has every architecture with every algorithm on equal seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,15 +11,16 @@ from fedbench.utils.text import count, listed
 
 
 class Factorial(NamedTuple):
-    labels: tuple[list[str], list[str]]  # of architectures and of algorithms
+    labels: tuple[list[str], list[str]]  # These are the architectures, then the algorithms.
     seeds: list[int]
-    accuracies: NDArray[np.float64]  # by all three
-    note: str  # of what it leaves out
-    is_fair: bool  # no entry was left out for losing a seed, which would flatter the rest of it
+    accuracies: NDArray[np.float64]  # Its axes are architecture, algorithm and seed.
+    note: str  # The note tells the reader what was left out.
+    # It is False if an entry lost a seed, since leaving that entry out biases the means.
+    is_fair: bool
 
 
 def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
-    """It drops the rows that have gaps, or else the columns. None if under 2 × 2 is left."""
+    """Drop the rows or the columns that have gaps. Return None if less than 2 × 2 is left."""
     found = {
         (cell.record.labels.architecture, cell.record.labels.algorithm): cell.accuracies
         for cell in cells

@@ -1,4 +1,4 @@
-"""A report as Markdown, CSV, JSON or LaTeX. In each, a user's label stays text."""
+"""A report as Markdown, CSV, JSON or LaTeX. Each format escapes the user's labels."""
 
 import csv
 import io
@@ -43,7 +43,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def as_json(report: Report) -> str:
-    """Strict JSON has no infinity: a missed target is null, with `reached` beside it."""
+    """Return strict JSON, which has no infinity: a missed target is null, beside `reached`."""
     entries = [
         {
             key: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -76,7 +76,7 @@ def write_leaderboards(folder: OutputFolder) -> None:
 
 
 def _records(report: Report) -> Iterator[dict[str, Any]]:
-    """A flat record for each cell, with all three figures unrounded."""
+    """Yield a flat record for each cell. Its accuracy, rounds and TMS are not rounded."""
     for section in report.sections:
         unequal = " ".join(note for note in section.notes if isinstance(note, Inequality))
         for cell in section.cells:
@@ -118,7 +118,7 @@ def _markdown_text(text: str) -> str:
 
 def _csv_value(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value  # or a spreadsheet would run it as a formula
+        return "'" + value  # The quote stops a spreadsheet from running it as a formula.
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return "" if isinstance(value, float) and math.isnan(value) else value

@@ -1,4 +1,4 @@
-"""A report as booktabs tables that stay on their page."""
+"""A report as LaTeX booktabs tables that fit on a page."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fedbench.report.leaderboards import Report, Section
 from fedbench.report.table import Table
 
-MAX_ROWS, MAX_WAITING = 30, 10  # LaTeX gives up when too many floats wait for a page
+MAX_ROWS, MAX_WAITING = 30, 10  # LaTeX fails when too many floats wait for a page.
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
     "sigma tau upsilon phi chi psi omega"
@@ -50,8 +50,8 @@ def latex(report: Report) -> str:
 
 
 def _tables(table: Table, section: Section) -> Iterator[str]:
-    """Each has all the notes, since it may go into a paper alone."""
-    title = table.title + "." * (not table.title.endswith("?"))
+    """Yield the table in page-sized parts, with all notes, since a paper may use it alone."""
+    title = table.title if table.title.endswith("?") else f"{table.title}."
     header, *rows = (
         " & ".join(row) + r" \\" for row in table.texts(_text, r"\textbf{{{}}}".format)
     )
@@ -73,4 +73,5 @@ def _tables(table: Table, section: Section) -> Iterator[str]:
 
 def _text(text: str) -> str:
     escaped = " ".join(text.split()).translate(_ESCAPES)
-    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # or a pair would print as another sign
+    # LaTeX would join a pair such as -- into one sign.
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)

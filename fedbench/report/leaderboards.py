@@ -16,7 +16,7 @@ from fedbench.store.runs import StoredRun, read_runs
 from fedbench.utils.hashing import digest
 from fedbench.utils.text import count
 
-UNBALANCED = 1.5  # the largest test class over the smallest
+UNBALANCED = 1.5  # Test classes are unbalanced if the largest is more than this times the smallest.
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,13 @@ def report_on(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Report:
 
 
 def data_of(record: RunRecord) -> tuple[object, ...]:
-    """Runs that share this may differ in their partition, and be compared across it."""
+    """Return the key that runs must share to be compared across partitions."""
     settings = record.settings
     return record.labels.dataset, settings["dataset"]["digest"], settings["train"]["rounds"]
 
 
 def table_of(record: RunRecord) -> tuple[object, ...]:
-    partition = record.settings["partition"] | {"digest": None}  # which follows the seed
+    partition = record.settings["partition"] | {"digest": None}  # The digest changes with the seed.
     return *data_of(record), record.labels.partition, digest(partition)
 
 

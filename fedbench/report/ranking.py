@@ -1,4 +1,4 @@
-"""Who is best, and who cannot be told from them."""
+"""The ranking of a table: the best entry, and those that are not significantly worse."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ UNDECIDED = "†"
 
 
 class Ranking:
-    """Of one table's accuracy. A cell that lost a seed, or is not federated, takes no part."""
+    """One table's cells by accuracy, without those that lost a seed or are not federated."""
 
     def __init__(self, cells: Sequence[CellResult]) -> None:
         self.cells = sorted((cell for cell in cells if cell.is_ranked), key=lambda c: -c.accuracy)
@@ -106,7 +106,7 @@ class Ranking:
                     TableCell(cell_text.percent(gap), gap.mean) if gap else TableCell("", 0),
                     TableCell(cell_text.p_value(standing.p), standing.p),
                     TableCell(standing.verdict),
-                    TableCell(wanted * (standing.verdict == "undecided"), more),
+                    TableCell(wanted if standing.verdict == "undecided" else "", more),
                 ]
             )
         header = [kind, "accuracy (%)", "behind the best", "corrected p", "verdict", "more seeds"]

@@ -1,4 +1,4 @@
-"""A publication's figures beside ours. They enter no ranking, mean or bold type."""
+"""A publication's numbers beside ours. They are never ranked, averaged or shown in bold."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,7 @@ def by_source(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
 
 
 def columns(cell: CellResult) -> dict[str, str | float]:
-    """For CSV and JSON, where the name of each column marks it."""
+    """Return the CSV and JSON columns, whose names mark their values as reported."""
     reported, figures = cell.record.reported, _figures(cell)
     source, changes = (reported.source, reported.changes) if reported else ("", [])
     return {"reported_in": source, "changed_from_reported": ", ".join(changes)} | {
@@ -29,7 +29,7 @@ def columns(cell: CellResult) -> dict[str, str | float]:
 
 
 def side_by_side(cells: Sequence[CellResult]) -> list[list[str]]:
-    """A header, then a row for each cell, in the order of the spec."""
+    """Return a header, then a row for each cell, in the order of the spec."""
     table = [["entry"], *([cell.name] for cell in cells)]
     for name, (title, ours, show) in _COLUMNS.items():
         if not any(name in _figures(cell) for cell in cells):

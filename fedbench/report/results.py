@@ -32,7 +32,25 @@ CURVE_COLUMNS = (
 
 
 class Results:
-    """What `fedbench.sweep` and `fedbench.load` return. docs/results.md lists the columns."""
+    """The runs of an output folder, as `fedbench.sweep` and `fedbench.load` return them.
+
+    docs/results.md defines the columns of the data frames.
+
+    Args:
+        folder: The output folder to read.
+        target: The target accuracy, from 0 to 1. By default it is that of the latest sweep.
+        only: The ids of the runs to keep. By default all runs are kept.
+
+    Attributes:
+        target: The accuracy that `rounds_to_target` and `tms` refer to.
+        runs: A data frame with a row for each run.
+        curves: A data frame with a row for each run and evaluated round.
+        classes: A data frame with a row for each class of each run that is done.
+
+    Example:
+        results = fedbench.load("runs/study")
+        results.runs.groupby("settings_id").accuracy.mean()
+    """
 
     def __init__(
         self, folder: OutputFolder, target: float | None = None, only: Collection[str] | None = None
@@ -47,12 +65,28 @@ class Results:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """A row for each run."""
+        """The final metrics of the runs.
+
+        Returns:
+            A row for each run, with its `run_id`, labels, `seed`, `status`, metrics and costs.
+            The seeds of one cell share a `settings_id`.
+
+        Example:
+            results.runs.query("status == 'done'")[["algorithm", "seed", "accuracy"]]
+        """
         return pd.DataFrame([_row(run, self.target) for run in self._runs.values()])
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each run and evaluated round."""
+        """The learning curves of the runs.
+
+        Returns:
+            A row for each run and evaluated round, with `run_id`, `round`, the test metrics,
+            `train_loss`, `bytes_up` and `bytes_down`.
+
+        Example:
+            results.curves.pivot(index="round", columns="run_id", values="accuracy").plot()
+        """
         columns: dict[str, list[Any]] = {name: [] for name in ("run_id", *CURVE_COLUMNS)}
         for run_id, run in self._runs.items():
             columns["run_id"] += [run_id] * len(run.state.curve.get("round", ()))
@@ -62,7 +96,15 @@ class Results:
 
     @cached_property
     def classes(self) -> pd.DataFrame:
-        """A row for each class of each run that is done."""
+        """The final test accuracy of each class.
+
+        Returns:
+            A row for each class of each run that is done, with `run_id`, `class`, `test_images`
+            and `accuracy`.
+
+        Example:
+            results.classes.pivot(index="class", columns="run_id", values="accuracy")
+        """
         rows = [
             (run_id, *row)
             for run_id, run in self._runs.items()
@@ -75,13 +117,43 @@ class Results:
         return frame.astype({"accuracy": float})
 
     def settings(self, run_id: str) -> dict[str, Any]:
-        """Everything that decided the run's result, with all defaults filled in."""
+        """Return everything that decided a run's result, with all defaults filled in.
+
+        Args:
+            run_id: A value of the column `run_id` in `runs`.
+
+        Returns:
+            A copy of the settings, as nested dictionaries.
+
+        Raises:
+            InputError: No run has this id.
+
+        Example:
+            results.settings(results.runs.run_id[0])["train"]["lr"]
+        """
         return copy.deepcopy(self._run(run_id).record.settings)
 
     def weights(self, run_id: str, client: int | None = None) -> dict[str, "Tensor"]:
-        """The final global state dict, or one client's own.
+        """Return a run's final global weights, or those of one client.
 
-        Tensors that stay with the clients are never trained in the global one.
+        Tensors that stay with the clients, such as FedBN's BatchNorm layers, are never trained
+        in the global model. Pass `client` to get their trained values.
+
+        Args:
+            run_id: A value of the column `run_id` in `runs`.
+            client: The index of a client, from 0. By default the global weights are returned.
+
+        Returns:
+            A state dict, on the CPU.
+
+        Raises:
+            InputError: The run is unknown or not done, the client does not exist, or the weights
+                cannot be read. A published site has no weights.
+
+        Example:
+            # The first run trained a nano ResNet on 10 classes.
+            model = fedbench.create_model("resnet", 10, size="nano")
+            model.load_state_dict(results.weights(results.runs.run_id[0]))
         """
         run, folder = self._run(run_id), self._folder.run(run_id)
         if run.state.status != "done":
@@ -101,7 +173,25 @@ class Results:
 
 
 def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Results:
-    """Every run in a sweep's folder. `target` replaces that of the latest sweep."""
+    """Read every run in an output folder.
+
+    It warns if a later sweep replaced the settings of some runs. These runs are included, and
+    the column `superseded` marks them.
+
+    Args:
+        folder: The output folder of a sweep, or a site that `fedbench publish` wrote.
+        target: The target accuracy, from 0 to 1. By default it is that of the latest sweep.
+
+    Returns:
+        The results of all the runs, including those that failed or are unfinished.
+
+    Raises:
+        InputError: The folder is not an output folder, or the target is out of range.
+
+    Example:
+        results = fedbench.load("runs/study", target=0.8)
+        results.runs[["architecture", "algorithm", "accuracy", "rounds_to_target"]]
+    """
     results = Results(OutputFolder(Path(folder).expanduser()), target)
     if superseded := sum(run.superseded for run in results._runs.values()):
         warnings.warn(

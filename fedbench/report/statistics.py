@@ -1,4 +1,4 @@
-"""Whether a difference is more than seed noise, as pure functions. See docs/statistics.md."""
+"""Pure functions that test whether a difference exceeds seed noise. See docs/statistics.md."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,8 @@ class Estimate(NamedTuple):
     mean: float
     n: int
     sd: float
-    resolution: float = 0.0  # the step of the values, so that a few can be equal by chance
+    # The values move in steps of this size, so a few of them can be equal by chance.
+    resolution: float = 0.0
 
     @property
     def spread(self) -> float:
@@ -26,15 +27,16 @@ class Estimate(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """Half of the 95% interval. One seed gives none."""
+        """Half the width of the 95% interval. It is NaN for one seed."""
         return quantile(self.n - 1) * self.spread / math.sqrt(self.n) if self.n > 1 else math.nan
 
 
 class Standing(NamedTuple):
     verdict: Literal["best", "undecided", "worse", "no claim"]
-    gap: Estimate | None = None  # behind the best, paired by seed
-    p: float = math.nan  # corrected
-    more_seeds: float = math.nan  # that would decide it; infinite if too many
+    gap: Estimate | None = None  # This is the distance behind the best, paired by seed.
+    p: float = math.nan  # The p-value is corrected for all pairs.
+    # About this many more seeds would decide the verdict. It is infinite if too many are needed.
+    more_seeds: float = math.nan
 
 
 @cache
@@ -50,14 +52,14 @@ def estimate(values: Sequence[float], resolution: float = 0.0) -> Estimate:
 
 
 def paired(first: BySeed, second: BySeed, resolution: float = 0.0) -> Estimate:
-    """First minus second, over the seeds that both have."""
+    """Estimate `first` minus `second`, over the seeds that both have."""
     return estimate([first[seed] - second[seed] for seed in first if seed in second], resolution)
 
 
 def standings(entries: Sequence[BySeed], resolution: float = 0.0) -> list[Standing]:
-    """Each entry against the one with the highest mean, by a paired t-test.
+    """Compare each entry with the one that has the highest mean, by a paired t-test.
 
-    The data chose that one, so the correction (Bonferroni's) is for every pair of entries.
+    The best entry is chosen from the data, so the Bonferroni correction covers every pair.
     """
     if not entries:
         return []
@@ -76,7 +78,7 @@ def _against(gap: Estimate, pairs: int) -> Standing:
         return Standing("no claim", gap if gap.n else None)
     size = abs(gap.mean) / gap.spread if gap.spread else math.inf if gap.mean else 0.0
     p = min(1.0, pairs * 2 * float(stdtr(gap.n - 1, -size * math.sqrt(gap.n))))
-    if p < ALPHA:  # it can be ahead on the shared seeds, if the best has others too
+    if p < ALPHA:  # An entry can lead on the shared seeds if the best entry also has other seeds.
         return Standing("worse" if gap.mean > 0 else "no claim", gap, p)
     enough = np.flatnonzero(size >= _detectable(pairs)[gap.n + 1 :])
     return Standing("undecided", gap, p, float(enough[0] + 1) if len(enough) else math.inf)
@@ -84,14 +86,14 @@ def _against(gap: Estimate, pairs: int) -> Standing:
 
 @cache
 def _detectable(pairs: int) -> NDArray[np.float64]:
-    """By the number of seeds, about the least gap that is mostly found, in standard deviations."""
+    """Approximate the smallest detectable gap, in standard deviations, for each seed count."""
     seeds = np.arange(MAX_SEEDS + 1).clip(2)
     needed = stdtrit(seeds - 1, 1 - ALPHA / 2 / pairs) + stdtrit(seeds - 1, POWER)
     return np.asarray(needed / np.sqrt(seeds))
 
 
 def variation(values: NDArray[np.float64]) -> dict[str, float]:
-    """Shares of the sum of squares of a whole architectures × algorithms × seeds array."""
+    """Split the sum of squares of an architectures × algorithms × seeds array into shares."""
     centred = values - values.mean()
     cells = centred.mean(2, keepdims=True)
     rows, columns = cells.mean(1, keepdims=True), cells.mean(0, keepdims=True)
@@ -106,7 +108,7 @@ def variation(values: NDArray[np.float64]) -> dict[str, float]:
 
 
 def variation_by_chance(shape: tuple[int, ...], seed_share: float) -> dict[str, float]:
-    """The shares that seed noise alone would give: each degree of freedom takes as much."""
+    """Return the shares that seed noise alone would give: the same for each degree of freedom."""
     rows, columns, seeds = shape
     each = seed_share / (rows * columns * (seeds - 1))
     return {
@@ -117,8 +119,8 @@ def variation_by_chance(shape: tuple[int, ...], seed_share: float) -> dict[str, 
 
 
 def agreement(first: Sequence[float], second: Sequence[float]) -> float:
-    """Kendall's tau-b of two rankings, in which misses tie for last. NaN if either is all ties."""
-    from scipy.stats import kendalltau  # slow to load
+    """Return Kendall's tau-b, or NaN if either list is all ties. Missed targets tie for last."""
+    from scipy.stats import kendalltau  # This import is slow.
 
     if len(set(first)) < 2 or len(set(second)) < 2:
         return math.nan
@@ -126,7 +128,7 @@ def agreement(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 def pareto_front(costs: Sequence[float], gains: Sequence[float]) -> list[int]:
-    """The points that no other beats in both, the cheapest first."""
+    """Return the indices of the points that no other beats in both, the cheapest first."""
     front: list[int] = []
     for index in sorted(range(len(costs)), key=lambda at: (costs[at], -gains[at])):
         if not front or gains[index] > gains[front[-1]]:

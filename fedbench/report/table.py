@@ -12,22 +12,22 @@ from fedbench.utils.text import short
 
 class TableCell(NamedTuple):
     text: str
-    value: float | None = None  # to sort by, where it is a figure
+    value: float | None = None  # A column of numbers is sorted by this value.
     is_best: bool = False
-    cell: CellResult | None = None  # whose runs it comes from
-    follows: str = ""  # "rounds" or "tms", if it moves with the target
+    cell: CellResult | None = None  # The text comes from this cell's runs.
+    follows: str = ""  # It is "rounds" or "tms" if the value depends on the target.
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: list[str]
-    rows: list[list[TableCell]]  # the first of each row names it
-    is_headline: bool = False  # a sweep prints only these
+    rows: list[list[TableCell]]  # The first cell of each row is its name.
+    is_headline: bool = False  # A sweep prints only the headline tables.
     note: str = ""
 
     def texts(self, escape: Callable[[str], str], bold: Callable[[str], str]) -> list[list[str]]:
-        """The header, then the rows."""
+        """Return the header, then the rows."""
         return [list(map(escape, self.header))] + [
             [bold(escape(each.text)) if each.is_best else escape(each.text) for each in row]
             for row in self.rows
@@ -42,7 +42,10 @@ def matrix(
     *,
     with_parameters: bool = False,
 ) -> Table:
-    """Architectures by algorithms. With a `cost`, it is a headline, in order of each row's best."""
+    """Build a table with a row for each architecture and a column for each algorithm.
+
+    With a `cost`, it is a headline table, and its rows are sorted by their lowest cost.
+    """
 
     def rank(cell: CellResult) -> float:
         return cost(cell) if cost and cell.is_ranked else math.inf
@@ -64,5 +67,5 @@ def matrix(
             sizes = sorted({cell.record.parameters for cell in own.values()})
             row.append(TableCell(", ".join(map(short, sizes)), sizes[0]))
         rows.append(row + [shown(own.get(algorithm)) for algorithm in algorithms])
-    header = ["architecture", *["parameters"] * with_parameters, *algorithms]
-    return Table(title, header, rows, is_headline=cost is not None)
+    header = ["architecture", "parameters"] if with_parameters else ["architecture"]
+    return Table(title, header + algorithms, rows, is_headline=cost is not None)

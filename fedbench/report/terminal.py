@@ -13,7 +13,7 @@ UNWRAPPED_WIDTH, MAX_ROWS = 1000, 100
 
 
 def make_console() -> Console:
-    """Prints text as it is: a label in square brackets is no markup."""
+    """Return a console that prints text unchanged, so that square brackets are not markup."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = UNWRAPPED_WIDTH
@@ -28,7 +28,7 @@ def print_table(
     *,
     numeric: bool = False,
 ) -> None:
-    # Folded, never cut: a number that has lost its end still looks right.
+    # Long cells wrap, because a number that was cut short would still look right.
     columns = [
         Column(Text(name), overflow="fold", justify="right" if numeric and index else "left")
         for index, name in enumerate(header)

@@ -1,6 +1,6 @@
-"""A careful loop in plain eager PyTorch, on all the cores or with its data on the card.
+"""A careful loop in plain eager PyTorch, on all the cores or with its data on the GPU.
 
-One model, fused optimisers, and a running mean in place. It writes no checkpoint.
+It uses one model, fused optimisers and an in-place running mean. It writes no checkpoint.
 """
 
 import sys
@@ -26,7 +26,7 @@ class Loop:
         norms = [each for each in self.model.modules() if isinstance(each, nn.BatchNorm2d)]
         self.local = [
             tensor
-            for norm in norms * (self.name == "fedbn")
+            for norm in (norms if self.name == "fedbn" else [])
             for tensor in (*norm.parameters(), *norm.buffers())
             if tensor.is_floating_point()
         ]
@@ -36,14 +36,14 @@ class Loop:
         self.kept: dict[int, list[Tensor]] = {}
         self.moments = [
             (torch.zeros_like(each), torch.full_like(each, self.options["tau"] ** 2))
-            for each in self.parameters * (self.name == "yogi")
+            for each in (self.parameters if self.name == "yogi" else [])
         ]
         self.optimizer_of = cache(self._new_optimizer)
         self.autocast = partial(
             torch.autocast, device, torch.bfloat16, script.train["precision"] == "bf16"
         )
-        on_card = script.arrays.items() if device == "cuda" else ()
-        self.on_card = {name: torch.tensor(array, device=device) for name, array in on_card}
+        on_gpu = script.arrays.items() if device == "cuda" else ()
+        self.on_gpu = {name: torch.tensor(array, device=device) for name, array in on_gpu}
 
     def run(self) -> None:
         for number, visits in enumerate(self.script.rounds, 1):
@@ -76,9 +76,9 @@ class Loop:
         torch._foreach_copy_(self.shared + self.local, self.server + local)
 
     def _examples(self, chosen: list[int] | slice, split: str) -> tuple[Tensor, Tensor]:
-        if not self.on_card:
+        if not self.on_gpu:
             return self.script.examples(chosen, split)
-        pixels, labels = (self.on_card[f"{xy}_{split}"][chosen] for xy in "xy")
+        pixels, labels = (self.on_gpu[f"{xy}_{split}"][chosen] for xy in "xy")
         return self.script.images(pixels), labels
 
     def _visit(self, client: int, chosen: list[int]) -> None:

@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
         enable_wandb=False,
         ci=0,
     )
-    fedml.core.mlops.pre_setup(arguments)  # or its first log line would call init()
+    fedml.core.mlops.pre_setup(arguments)  # Otherwise FedML's first log line would call init().
     sizes = dict.fromkeys(loaders, size)
     data = [size * script.clients, 0, None, None, sizes, loaders, loaders, CLASSES]
     runner = fedml.FedMLRunner(arguments, torch.device("cpu"), data, model)
@@ -57,7 +57,7 @@ def main(folder: Path) -> None:
 
     simulator._client_sampling = sample
     simulator._local_test_on_all_clients = lambda _: None
-    # Its first global weights alias the model, so each client would start from the one before.
+    # FedML's initial weights alias the model, so each client would start from the previous one.
     first = [copy.deepcopy(model.state_dict())]
     simulator.model_trainer.get_model_params = lambda: first.pop() if first else model.state_dict()
     runner.run()

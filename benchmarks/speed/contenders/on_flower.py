@@ -88,7 +88,7 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    # By its name, or the client's code would travel by value and build its model at every visit.
+    # With this import Ray pickles the client by name. Otherwise each visit would build a model.
     from benchmarks.speed.contenders import on_flower
 
     on_flower.main(Path(sys.argv[1]))

@@ -29,7 +29,7 @@ class Classifier(nn.Module):
         return F.cross_entropy(self.network.train()(images), labels.long())
 
     def metrics(self, images: Tensor, labels: Tensor) -> dict[str, Any]:
-        return {"unmeasured": Weighted(0, 1)}  # no contender evaluates within a round
+        return {"unmeasured": Weighted(0, 1)}  # No contender evaluates within a round.
 
 
 class Clock(TrainingProcessCallback):  # type: ignore[misc]
@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
     (script,) = Script.read_all(folder)
     classifier = Classifier(script.model())
     visits = [images for cohort in script.rounds for _, images in cohort]
-    turns = iter(range(sys.maxsize))  # it samples ahead of its last round
+    turns = iter(range(sys.maxsize))  # pfl samples clients beyond its last round.
     clients = FederatedDataset(
         lambda turn: Dataset(script.examples(visits[turn % len(visits)]), user_id=str(turn)),
         lambda: next(turns),

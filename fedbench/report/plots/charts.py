@@ -1,4 +1,4 @@
-"""The figures of a report. An architecture has the same colour and marker in all of them."""
+"""The plots of a report. An architecture has the same colour and marker in all of them."""
 
 import math
 from collections import Counter
@@ -31,7 +31,7 @@ class Chart(NamedTuple):
 
 
 class Selection:
-    """The architectures and algorithms that there is room for, the most accurate first."""
+    """The most accurate architectures and algorithms, as many as a plot has room for."""
 
     def __init__(self, cells: Sequence[CellResult], rows: int, columns: int) -> None:
         done = sorted((c for c in cells if c.accuracies), key=lambda cell: -cell.accuracy)
@@ -60,16 +60,16 @@ class Selection:
     def panels(self, figure: Figure, xlabel: str) -> dict[str, Axes]:
         across = min(len(self.algorithms), PANELS_ACROSS)
         down = math.ceil(len(self.algorithms) / across)
-        figure.set_size_inches(2.2 + 2.6 * across + 1.5 * (across == 1), 0.6 + 2.5 * down)
+        width = 2.2 + 2.6 * across + (1.5 if across == 1 else 0)
+        figure.set_size_inches(width, 0.6 + 2.5 * down)
         panels: dict[str, Axes] = {}
         for at, name in enumerate(self.algorithms):
             first = next(iter(panels.values()), None)
             panels[name] = axes = figure.add_subplot(
                 down, across, at + 1, sharex=first, sharey=first
             )
-            axes.set(
-                title=wrapped(name, 30), xlabel=xlabel, ylabel="accuracy (%)" * (at % across == 0)
-            )
+            ylabel = "accuracy (%)" if at % across == 0 else ""
+            axes.set(title=wrapped(name, 30), xlabel=xlabel, ylabel=ylabel)
         handles = [Line2D([], [], **self.look(name)) for name in self.architectures]
         figure.legend(handles, map(wrapped, self.architectures), loc="outside right upper")
         return panels

@@ -1,4 +1,4 @@
-"""The client-by-class map."""
+"""The heat map of each client's number of images in each class."""
 
 from collections.abc import Sequence
 
@@ -14,8 +14,9 @@ MAX_TICKS = 40
 def draw_clients(
     axes: Axes, counts: ArrayLike, classes: Sequence[str], clients: Sequence[str]
 ) -> None:
-    held = np.ma.masked_equal(counts, 0)  # so that none and a few do not look alike
-    colours = "viridis" if to_rgb(axes.get_facecolor())[0] < 0.5 else "viridis_r"  # many stand out
+    held = np.ma.masked_equal(counts, 0)  # Zero is blank, so that it differs from a small count.
+    # Large counts get the colour that contrasts most with the background.
+    colours = "viridis" if to_rgb(axes.get_facecolor())[0] < 0.5 else "viridis_r"
     image = axes.imshow(held, cmap=colours, vmin=0, aspect="auto", interpolation="nearest")
     axes.figure.colorbar(image, label="images (blank: none)", ticks=MaxNLocator(integer=True))
     axes.set(xlabel="class", ylabel="client")

@@ -1,4 +1,4 @@
-"""How every figure looks, light and dark, and its files, which are the same bytes every time."""
+"""The light and dark plot styles. A plot is rendered to the same bytes every time."""
 
 import io
 import textwrap
@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Each has a marker too.
+# Colour-blind readers can tell these colours (by Okabe and Ito) apart. Each has a marker too.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#888888")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _NO_DATES: dict[str, dict[str, Any]] = {
@@ -20,7 +20,7 @@ _NO_DATES: dict[str, dict[str, Any]] = {
 
 
 def render(draw: Callable[[Figure], None], *, dark: bool = False) -> dict[str, bytes]:
-    """By file extension. The dark one is only for the site."""
+    """Return the plot's bytes by file extension. A dark plot is only an SVG, for the site."""
     ink, paper = ("#e6e6e6", "#15181c") if dark else ("#1a1a1a", "#ffffff")
     inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
     settings: Any = dict.fromkeys(inked, ink) | {
@@ -30,19 +30,20 @@ def render(draw: Callable[[Figure], None], *, dark: bool = False) -> dict[str, b
         "axes.spines.right": False,
         "font.size": 9,
         "legend.frameon": False,
-        "text.parse_math": False,  # a label's $ is a dollar
-        "pdf.fonttype": 42,  # publishers refuse Type 3
+        "text.parse_math": False,  # A $ in a label must not start a formula.
+        "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
         "svg.hashsalt": "fedbench",
     }
     files = {}
-    # A user's matplotlibrc has no say, and a glyph that the font lacks is no news.
+    # The user's matplotlibrc is ignored, and so are warnings about glyphs that the font lacks.
     with mpl.rc_context(), warnings.catch_warnings(action="ignore"):
         mpl.rcdefaults()
         mpl.rcParams.update(settings)
         draw(figure := Figure(layout="constrained"))
         for kind in ["svg"] if dark else _NO_DATES:
             figure.savefig(file := io.BytesIO(), format=kind, dpi=150, metadata=_NO_DATES[kind])
-            figure.set_layout_engine("none")  # laid out once, which is most of the time
+            # The layout takes most of the time, so it is computed only once.
+            figure.set_layout_engine("none")
             files[kind] = file.getvalue()
     return files
 

@@ -1,4 +1,4 @@
-"""The runs of several folders as one set of records, with nothing of the machines' own in it."""
+"""The runs of several folders as one set of records, with local paths removed."""
 
 import re
 import warnings
@@ -13,7 +13,7 @@ from fedbench.store.runs import StoredRun, read_runs
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import digest
 
-# The folders of an absolute path, where one can start. Those after the first may hold a space.
+# This matches the folders of an absolute path. Any folder but the first may contain a space.
 _FOLDERS = re.compile(
     r"""(?:^|(?<=[\s"'=(\[]))(?:file://|~|[A-Za-z]:)?[/\\][^\s/\\'"]+[/\\]"""
     r"""(?:(?:[\w-]+ )?[^\s/\\'"]+[/\\])*"""
@@ -21,9 +21,10 @@ _FOLDERS = re.compile(
 
 
 def merge(folders: Sequence[OutputFolder]) -> tuple[list[StoredRun], int]:
-    """The runs, and how many were superseded.
+    """Return the runs, and the number of superseded runs that were left out.
 
-    One that is in several folders counts once: the first that has ended, or else the furthest.
+    A run that is in several folders counts once. The first copy that has ended is kept, or else
+    the copy with the most rounds.
     """
     runs: dict[tuple[str, int], StoredRun] = {}
     origins: dict[str, int] = {}
@@ -62,7 +63,7 @@ def _progress(run: StoredRun) -> tuple[bool, int]:
 
 
 def _name_apart(runs: Sequence[StoredRun], origins: Mapping[str, int]) -> None:
-    """The same settings get the same labels, and other settings in that place get their own."""
+    """Give equal settings the same labels, and give different settings different labels."""
     labels: dict[str, Labels] = {}
     holders: dict[object, dict[str, dict[str, Any]]] = defaultdict(dict)
     for record in (run.record for run in runs):
@@ -78,7 +79,7 @@ def _name_apart(runs: Sequence[StoredRun], origins: Mapping[str, int]) -> None:
 
 def _forget_paths(run: StoredRun) -> None:
     state, record = run.state, run.record
-    if state.error and state.status == "failed":  # an exception's message may hold anything
+    if state.error and state.status == "failed":  # An exception's message may contain private data.
         state.error = _FOLDERS.sub("", state.error.partition(":")[0])
     state.declined_paths = {
         name: why.partition(":")[0] for name, why in state.declined_paths.items()
@@ -86,7 +87,7 @@ def _forget_paths(run: StoredRun) -> None:
     record.note = _FOLDERS.sub("", record.note)
     if record.reported:
         record.reported.changes = [_FOLDERS.sub("", each) for each in record.reported.changes]
-    # Its settings make its id, so they cannot be changed.
+    # The run's id is computed from its settings, so a path in them cannot be removed.
     if path := _FOLDERS.search(record.model_dump_json(include={"settings", "spec", "labels"})):
         warnings.warn(
             f"the site will show {path[0]}, which an option or label holds as text; a plug-in's "

@@ -1,4 +1,4 @@
-"""index.html, and for each cell what it takes to train it again."""
+"""The site's index.html, and the spec and command that train each cell again."""
 
 import json
 import math
@@ -20,7 +20,7 @@ ASSETS = Path(__file__).with_name("assets")
 
 
 def page(report: Report, figures: Sequence[Mapping[str, str]], downloads: Sequence[str]) -> str:
-    """`figures` has, for each section, the caption of each file's stem."""
+    """Render index.html. For each section, `figures` maps a plot's file stem to its caption."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -52,18 +52,20 @@ def spec_of(cell: CellResult) -> str:
 
 
 def command(cell: CellResult) -> str:
-    """Of names that fedbench chose, so no label reaches a shell."""
+    """Return the command that trains the cell again. No user's label is in it, for safety."""
     state = cell.runs[0].state
     words = ["fedbench sweep", spec_file(cell), "--out rerun"]
     if state.environments:
         device = "cuda" if state.environments[-1].get("device") == "cuda" else "cpu"
         paths = [path for path in state.fast_paths if path.replace("-", "").isalpha()]
         words += [f"--device {device}", f"--fast {','.join(paths) or 'none'}"]
-    return " ".join(words + ['--set "root=$PWD"'] * bool(cell.record.files))
+    if cell.record.files:
+        words.append('--set "root=$PWD"')
+    return " ".join(words)
 
 
 def _order(value: float) -> str:
-    """As JavaScript reads a number."""
+    """Write a sort key that JavaScript can parse, including Infinity and NaN."""
     return json.dumps(float(value))
 
 
@@ -82,7 +84,7 @@ def _for_script(cell: CellResult) -> dict[str, Any]:
 
 
 def _records(run: StoredRun) -> list[tuple[float, float]]:
-    """The rounds at which accuracy was higher than ever: all that any target needs."""
+    """Return each round that set a new best accuracy. These give the rounds to any target."""
     rounds, highest = run.state.curve.get("round", []), run.highest_accuracies
     return [
         (rounds[at], float(highest[at]))

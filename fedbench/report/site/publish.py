@@ -1,4 +1,4 @@
-"""From output folders to a site."""
+"""The steps that turn output folders into a site."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ EXTENSIONS = {"markdown": "md", "csv": "csv", "json": "json", "latex": "tex"}
 
 
 def publish(paths: Sequence[Path], site: Path, target: float | None, name: str | None) -> None:
-    """All of it is made before any is written, so bad input changes nothing."""
+    """Build the whole site in memory before writing it, so that bad input changes no file."""
     folders = [OutputFolder(path) for path in paths]
     if len(targets := sorted({folder.target(target) for folder in folders})) > 1:
         raise InputError(f"the folders have the targets {targets}; choose one", "--target")
@@ -50,7 +50,7 @@ def publish(paths: Sequence[Path], site: Path, target: float | None, name: str |
 
 
 def _records(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Iterator[tuple[str, bytes]]:
-    """As a sweep's folder has them, so whatever reads one reads a site."""
+    """Yield the records in an output folder's layout, so that a site can be read like one."""
     yield SWEEP_FILE, sweep_record.model_dump_json().encode()
     for run in runs:
         yield f"runs/{run.record.run_id}/run.json", run.record.model_dump_json().encode()

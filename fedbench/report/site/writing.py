@@ -1,4 +1,4 @@
-"""Putting files in a folder, and touching none there that an earlier publication did not write."""
+"""The writing of a site. It changes only files that an earlier `publish` wrote."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +13,7 @@ MANIFEST = "published.json"
 
 
 class _Manifest(Record):
-    files: dict[str, list[str]]  # the digests that each may have: two while it is being replaced
+    files: dict[str, list[str]]  # Each file has one digest, or two while it is being replaced.
 
 
 def write_site(site: Path, files: Mapping[str, bytes]) -> None:
@@ -34,7 +34,7 @@ def write_site(site: Path, files: Mapping[str, bytes]) -> None:
         write_atomically(site / name, files[name], flush=False)
     for name in stale:
         (site / name).unlink()
-        with suppress(OSError):  # unless something else is in it
+        with suppress(OSError):  # The folder stays if it holds other files.
             (site / name).parent.rmdir()
     _Manifest(files={name: [digest] for name, digest in wanted.items()}).write(site / MANIFEST)
 
