@@ -165,8 +165,8 @@ def test_the_loss_is_that_of_the_mixed_labels(sweep, monkeypatch):
 def test_copies_of_one_image_come_out_differently(rng, pipeline, channels):
     pixels = (255 * photographs()).byte().permute(0, 2, 3, 1)[..., :channels].numpy()
     data = fedbench.Dataset(pixels, [0, 1], pixels, [0, 1])
-    feed = BatchLoader(data, Train(augment=pipeline, image_size=32), torch.device("cpu"))
-    images = feed.training_batch(np.zeros(200, np.int64), rng).images
+    loader = BatchLoader(data, Train(augment=pipeline, image_size=32), torch.device("cpu"))
+    images = loader.training_batch(np.zeros(200, np.int64), rng).images
     assert images.shape == (200, 3, 32, 32)
     assert images.isfinite().all()
     assert len(images.unique(dim=0)) >= (2 if pipeline == "flip" else 60)

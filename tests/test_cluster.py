@@ -73,7 +73,7 @@ def test_two_nodes_match_one_machine_though_one_is_killed(spec, monkeypatch):
     pd.testing.assert_frame_equal(again.trials, tuned.trials, check_exact=True)
 
     said, code = found["killed"]
-    assert (code, "goes on from its checkpoint" in said, "[6/6" in said) == (0, True, True), said
+    assert (code, "resumes from its checkpoint" in said, "[6/6" in said) == (0, True, True), said
     assert_same(local, fedbench.load("out"))
     rounds = Path("rounds.log").read_text().splitlines()
     assert [line for line in rounds if "second" in line] == ["second 1", "second 2", "second 3"]

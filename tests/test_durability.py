@@ -74,7 +74,7 @@ def test_a_damaged_checkpoint_costs_one_round(sweep, rounds, spoil, kind):
     with pytest.raises(KeyboardInterrupt):
         sweep("out", **STATEFUL)
     spoil(latest(f"checkpoint/{kind}-*"))
-    with pytest.warns(UserWarning, match="round 3 .* is damaged, so training goes on from round 3"):
+    with pytest.warns(UserWarning, match="round 3 .* is damaged, so training resumes from round 3"):
         resumed = sweep("out", **STATEFUL)
     assert rounds == [1, 2, 3, "stop", 3, 4]
     assert_same(resumed, sweep(**STATEFUL))

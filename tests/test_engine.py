@@ -185,8 +185,8 @@ def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkey
 def test_a_batch_holds_the_chosen_examples_with_their_labels():
     pixels = np.arange(50, dtype=np.uint8)[:, None, None] * np.ones((1, 4, 4), np.uint8)
     data = fedbench.Dataset(pixels, np.arange(50) % 7, pixels[:1], [0])
-    feed = BatchLoader(data, Train(batch_size=8, mean=0, std=1 / 255, image_size=6), CPU)
-    images, labels, _ = feed.training_batch(np.arange(30, 9, -1), stream(0, "test"))
+    loader = BatchLoader(data, Train(batch_size=8, mean=0, std=1 / 255, image_size=6), CPU)
+    images, labels, _ = loader.training_batch(np.arange(30, 9, -1), stream(0, "test"))
     values = images.mean((1, 2, 3)).round().long()
     assert images.shape == (21, 3, 6, 6)
     assert values.tolist() == list(range(30, 9, -1))
@@ -235,7 +235,7 @@ def test_the_resident_model_round_trips_its_state():
 
 def test_pixels_that_are_uploaded_in_pieces_are_the_same(sweep, monkeypatch):
     mapped = only_weights(sweep())
-    monkeypatch.setattr("fedbench.engine.batches._fits_on_card", lambda *_: True)
+    monkeypatch.setattr("fedbench.engine.batches._fits_on_gpu", lambda *_: True)
     monkeypatch.setattr("fedbench.engine.batches.UPLOAD_BYTES", 1000)
     assert_identical(mapped, only_weights(sweep()))
 

@@ -18,6 +18,7 @@ from fedbench.experiments.planning.planner import plan
 from fedbench.hooks import Algorithm, own_hooks
 from fedbench.registry import entry as entry_module
 from fedbench.registry import lookup, sources
+from fedbench.registry.binding import build_algorithm
 from fedbench.registry.lookup import Registry
 from fedbench.report import results as results_module
 from fedbench.spec import cells, schema
@@ -189,7 +190,7 @@ def test_a_plug_in_keeps_an_option_that_every_architecture_gains(monkeypatch, re
 def test_a_helper_keeps_a_name_that_a_later_hook_takes(monkeypatch):
     monkeypatch.setattr(Algorithm, "aggregate", lambda self: "the default", raising=False)
     entry = Registry([Path("plugin.py")]).find("algorithm", "median")
-    assert entry.build_algorithm(entry.defaults).aggregate() == "the default"
+    assert build_algorithm(entry, entry.defaults).aggregate() == "the default"
     assert_trains_as_it_did()
 
     class Helpers:

@@ -4,7 +4,8 @@ import ast
 import graphlib
 import re
 
-from helpers import ROOT
+import pytest
+from helpers import ROOT, run_python
 
 import fedbench
 from fedbench.registry.lookup import Registry
@@ -95,3 +96,12 @@ def test_built_ins_are_recorded_as_shipped():
     kinds = ("architecture", "algorithm", "dataset")
     entries = [entry for kind in kinds for entry in Registry().entries(kind)]
     assert [entry.name for entry in entries if len(entry.version) == DIGEST_LENGTH] == []
+
+
+@pytest.mark.slow
+def test_a_spec_is_read_without_torch():
+    """A worker starts once the spec is read, and then imports torch while its sweep does."""
+    modules = "fedbench.spec.source, fedbench.experiments.workers.factory, fedbench.report.terminal"
+    assert (
+        run_python("-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)").returncode == 0
+    )

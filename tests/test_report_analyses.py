@@ -14,8 +14,8 @@ def section(number=0):
 
 
 def rows(title, number=0):
-    (board,) = [board for board in section(number).boards if board.title.startswith(title)]
-    return [[box.text for box in row] for row in board.rows]
+    (table,) = [table for table in section(number).tables if table.title.startswith(title)]
+    return [[box.text for box in row] for row in table.rows]
 
 
 def seeds(name, finals, **facts):
@@ -57,7 +57,7 @@ def test_a_lost_seed_wins_its_architecture_no_verdict():
         seeds("steady", [steady, steady + 0.01], algorithm=algorithm)
     store("fragile", [], 2, "diverged", algorithm="c")
     assert [row[4] for row in rows("Each architecture")] == ["no claim"] * 2
-    assert sum("Left out for a lost seed: c." in board.note for board in section().boards) == 3
+    assert sum("Left out for a lost seed: c." in table.note for table in section().tables) == 3
 
 
 def test_unlike_seeds_make_no_claim():
@@ -78,7 +78,7 @@ def test_one_seed_makes_no_claim():
     seeds("high", [0.9])
     seeds("low", [0.1])
     assert rows("Accuracy") == [["high", "90.00"], ["low", "10.00"]]
-    assert not [board for board in section().boards if board.title.startswith("Is the")]
+    assert not [table for table in section().tables if table.title.startswith("Is the")]
     assert section().notes == ["One seed an entry: any difference here may be noise."]
 
 
@@ -90,8 +90,8 @@ def test_the_drop_from_iid_and_the_gap_to_one_client():
     seeds("net", [1.0, 1.0], partition="iid", algorithm="b", data="other")
     assert rows("Drop from iid") == [["net", "21.00 ± 12.71"]]
     assert rows("Gap to pool") == [["net", "39.00 ± 12.71", "54.00 ± 50.82"]]
-    assert "In 1 of these" in next(b.note for b in section().boards if b.title.startswith("Gap"))
-    (best,) = [box.text for box in section(1).boards[0].rows[0] if box.is_best]
+    assert "In 1 of these" in next(b.note for b in section().tables if b.title.startswith("Gap"))
+    (best,) = [box.text for box in section(1).tables[0].rows[0] if box.is_best]
     assert best.startswith("76.00")
 
 

@@ -17,6 +17,7 @@ from fedbench.engine.randomness import reseed
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.hooks import own_hooks
 from fedbench.models.model_spec import ModelSpec
+from fedbench.registry.binding import build_algorithm
 from fedbench.registry.entry import Entry
 from fedbench.spec.recipe import Train
 
@@ -49,7 +50,7 @@ class RunSetup:
         module = self.model_spec.build()
         if self.pretrained:  # Planning fitted them to the model, so at most the head is missing.
             module.load_state_dict(safetensors.torch.load_file(self.pretrained), strict=False)
-        algorithm = self.algorithm.build_algorithm(self.algorithm_options)
+        algorithm = build_algorithm(self.algorithm, self.algorithm_options)
         needs_head = self.train.agc or "compute_gradient" in own_hooks(algorithm)
         head = self.model_spec.head(module) if needs_head else {}
         model = FlatModel(module, self.device, algorithm.local_tensors(module))

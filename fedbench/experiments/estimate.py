@@ -14,6 +14,7 @@ from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.probe import Costs, probe
 from fedbench.experiments.sweep import Sweep
 from fedbench.hooks import Algorithm, own_hooks
+from fedbench.registry.binding import build_algorithm
 from fedbench.registry.sources import is_as_shipped
 from fedbench.store.checkpoint import are_held
 from fedbench.utils.hashing import stream
@@ -48,7 +49,7 @@ def estimate(sweep: Sweep) -> Estimate:
     deadline = time.monotonic() + MAX_PROBING_SECONDS
     processes, longest, memories = 0, 0.0, []
     for run in runs:
-        algorithm = run.algorithm.entry.build_algorithm(run.algorithm.options)
+        algorithm = build_algorithm(run.algorithm.entry, run.algorithm.options)
         key = _what_costs(run, algorithm)
         if key not in known and (time.monotonic() < deadline or not any(known.values())):
             try:

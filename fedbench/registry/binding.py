@@ -2,6 +2,8 @@
 
 import difflib
 import inspect
+from collections.abc import Mapping
+from typing import Any
 
 from fedbench.hooks import (
     FIRST_HOOKS,
@@ -12,10 +14,13 @@ from fedbench.hooks import (
     overridden_hooks,
     own_hooks,
 )
+from fedbench.registry.entry import Entry
 from fedbench.utils.errors import InputError, unknown
 
 
-def bind_hooks(algorithm: Algorithm) -> BoundHooks:
+def build_algorithm(entry: Entry, options: Mapping[str, Any]) -> BoundHooks:
+    if not isinstance(algorithm := entry.call(options), Algorithm):
+        raise InputError(f"{entry.name} should derive from fedbench.Algorithm")
     if isinstance(algorithm, BoundHooks):
         return algorithm
     _refuse_misnamed_hooks(algorithm)

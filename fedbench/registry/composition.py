@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedbench.hooks import Algorithm, BoundHooks, Extra, own_hooks
+from fedbench.registry.binding import build_algorithm
 from fedbench.registry.entry import Entry
 from fedbench.utils.added import Added
 from fedbench.utils.errors import InputError
@@ -45,7 +46,7 @@ class _Factory:
         by_part: dict[Entry, dict[str, Any]] = {part: {} for part in self.parts}
         for name, part, own in self._options():
             by_part[part][own.name] = options[name]
-        return _compose({part.name: part.build_algorithm(own) for part, own in by_part.items()})
+        return _compose({part.name: build_algorithm(part, own) for part, own in by_part.items()})
 
     def _options(self) -> Iterator[tuple[str, Entry, inspect.Parameter]]:
         """An option that several parts have is named after its part.

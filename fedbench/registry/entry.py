@@ -11,8 +11,6 @@ import pydantic
 from pydantic_core import to_jsonable_python
 
 from fedbench.data.subsets import sample
-from fedbench.hooks import Algorithm
-from fedbench.registry.binding import bind_hooks
 from fedbench.utils.added import Added, Mark, marks_of, without_added
 from fedbench.utils.errors import InputError, plugin_errors
 from fedbench.utils.hashing import path_digest
@@ -110,11 +108,6 @@ class Entry:
         with plugin_errors(self.file, f"building the {self.kind} {self.name!r}"):
             own = {name: value for name, value in options.items() if name in parameters}
             return self.factory(**wanted, **own)
-
-    def build_algorithm(self, options: Mapping[str, Any]) -> Algorithm:
-        if not isinstance(algorithm := self.call(options), Algorithm):
-            raise InputError(f"{self.name} should derive from fedbench.Algorithm")
-        return bind_hooks(algorithm)
 
 
 def plain(value: Any) -> Any:

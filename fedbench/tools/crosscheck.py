@@ -16,6 +16,7 @@ from fedbench.experiments.planning.planner import plan, planning
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.progress import titles
 from fedbench.experiments.workers.job import Job
+from fedbench.registry.binding import build_algorithm
 from fedbench.report.terminal import print_table
 from fedbench.spec.display import show_mapping
 from fedbench.spec.source import SpecSource
@@ -66,7 +67,7 @@ def crosscheck(source: SpecSource, tolerance: float, console: Console) -> bool:
 def _fedml_arguments(run: PlannedRun) -> Mapping[str, Any]:
     entry = run.algorithm.entry
     with at(*run.algorithm.key), plugin_errors(entry.file, f"translating {entry.name!r} for FedML"):
-        arguments = entry.build_algorithm(run.algorithm.options).fedml_arguments()
+        arguments = build_algorithm(entry, run.algorithm.options).fedml_arguments()
         if arguments is None:
             raise InputError(f"FedML's simulator has no equal of {entry.name}; leave it out")
     if wrong := run.train.unmet(RECIPE):

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.serverapp import Factorial, ServerApp
+from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 from torch import nn
@@ -53,7 +53,7 @@ class Scripted(FedAvg):  # type: ignore[misc]
         )
 
     def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Factorial
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         messages = list(super().configure_train(server_round, arrays, config, grid))
         visits = self.script.rounds[server_round - 1]
@@ -67,7 +67,7 @@ def main(folder: Path) -> None:
     (script,) = Script.read_all(folder)
     server, client = ServerApp(), ClientApp()
 
-    def serve(grid: Factorial, _: Context) -> None:
+    def serve(grid: Grid, _: Context) -> None:
         model = script.model()
         result = Scripted(script).start(
             grid,

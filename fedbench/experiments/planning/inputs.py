@@ -14,6 +14,7 @@ from fedbench.hooks import Algorithm, Extra, own_hooks
 from fedbench.models.measures import count_parameters
 from fedbench.models.model_spec import ModelSpec
 from fedbench.models.weights import Pretrained
+from fedbench.registry.binding import build_algorithm
 from fedbench.registry.entry import plain
 from fedbench.spec.choices import Choice
 from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
@@ -104,7 +105,7 @@ class Inputs:
     def algorithm(self, choice: Choice) -> Algorithm:
         with at(*choice.key):
             self._paths.require(choice.options.values())
-            algorithm = choice.entry.build_algorithm(choice.options)
+            algorithm = build_algorithm(choice.entry, choice.options)
             with plugin_errors(choice.entry.file, f"declaring the extras of {choice.entry.name!r}"):
                 if not all(isinstance(extra, Extra) for extra in algorithm.extras().values()):
                     raise TypeError("each should be a fedbench.Extra")
