@@ -1,10 +1,8 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
-# ruff: noqa: UP045  (The typer version that FedML pins cannot read `X | None`.)
-
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Optional
+from typing import Annotated
 
 import typer
 
@@ -14,13 +12,13 @@ from fedbench.version import __version__
 
 Spec = Annotated[str, typer.Argument(help="A spec file, or the name of a study.")]
 Assignments = Annotated[
-    Optional[list[str]],
+    list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key: train.rounds=5, size=nano."),
 ]
-Out = Annotated[Optional[Path], typer.Option(help="Where runs are kept.", show_default="runs/NAME")]
+Out = Annotated[Path | None, typer.Option(help="Where runs are kept.", show_default="runs/NAME")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Workers = Annotated[
-    Optional[int],
+    int | None,
     typer.Option(
         help="Runs or clients at once; 0 trains in this process.",
         show_default="one a core, or by GPU",
@@ -28,7 +26,7 @@ Workers = Annotated[
 ]
 RunsPerGpu = Annotated[int, typer.Option(help="Runs at once on each GPU.")]
 Ray = Annotated[
-    Optional[str],
+    str | None,
     typer.Option(metavar="ADDRESS", help="Train on a Ray cluster: HOST:PORT, auto or local."),
 ]
 Fast = Annotated[
@@ -36,11 +34,9 @@ Fast = Annotated[
     typer.Option(help="auto, none, all, or any of small-maps,channels-last,compile,graph,streams."),
 ]
 Target = Annotated[
-    Optional[float], typer.Option(help="Accuracy from 0 to 1.", show_default="the spec's")
+    float | None, typer.Option(help="Accuracy from 0 to 1.", show_default="the spec's")
 ]
-Plugins = Annotated[
-    Optional[list[Path]], typer.Option("--plugin", help="A file with more entries.")
-]
+Plugins = Annotated[list[Path] | None, typer.Option("--plugin", help="A file with more entries.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -70,7 +66,7 @@ def sweep(
     runs_per_gpu: RunsPerGpu = 1,
     ray: Ray = None,
     shard: Annotated[
-        Optional[str], typer.Option(metavar="I/N", help="Train only one of N parts of the runs.")
+        str | None, typer.Option(metavar="I/N", help="Train only one of N parts of the runs.")
     ] = None,
     assignments: Assignments = None,
     dry_run: Annotated[
@@ -117,7 +113,7 @@ def tune(
     trials: Annotated[int, typer.Option(help="For each entry, with those already done.")],
     out: Out = None,
     storage: Annotated[
-        Optional[str],
+        str | None,
         typer.Option(metavar="URL", help="A database for the studies.", show_default="a journal"),
     ] = None,
     device: Device = "auto",
@@ -171,9 +167,7 @@ def publish(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweeps' folders.")],
     site: Annotated[Path, typer.Option(help="The folder to write.")],
     target: Target = None,
-    name: Annotated[
-        Optional[str], typer.Option(help="A title.", show_default="the sweeps'")
-    ] = None,
+    name: Annotated[str | None, typer.Option(help="A title.", show_default="the sweeps'")] = None,
 ) -> None:
     """Write a static site: tables, figures, and records that anyone can rebuild them from."""
     from fedbench.report.site.publish import publish
@@ -205,18 +199,18 @@ def inspect(
     name: Annotated[str, typer.Argument(help="An architecture, a dataset, a study or a spec.")],
     assignments: Assignments = None,
     classes: Annotated[
-        Optional[int], typer.Option(min=2, max=100_000, show_default="the data's, or 10")
+        int | None, typer.Option(min=2, max=100_000, show_default="the data's, or 10")
     ] = None,
     image_size: Annotated[
-        Optional[int], typer.Option(min=1, max=4096, show_default="the architecture's")
+        int | None, typer.Option(min=1, max=4096, show_default="the architecture's")
     ] = None,
-    seed: Annotated[Optional[int], typer.Option(show_default="the spec's first, or 0")] = None,
+    seed: Annotated[int | None, typer.Option(show_default="the spec's first, or 0")] = None,
     plot: Annotated[
-        Optional[Path], typer.Option(help="Draw the partitions in a .png, .svg or .pdf file.")
+        Path | None, typer.Option(help="Draw the partitions in a .png, .svg or .pdf file.")
     ] = None,
-    csv: Annotated[Optional[Path], typer.Option(help="Write the partition's counts.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write the partition's counts.")] = None,
     export: Annotated[
-        Optional[Path], typer.Option(help="Write the partition, for partition: {name: file}.")
+        Path | None, typer.Option(help="Write the partition, for partition: {name: file}.")
     ] = None,
     plugins: Plugins = None,
 ) -> None:
@@ -229,6 +223,24 @@ def inspect(
         inspect(
             name, selection, assignments or (), plugins or (), plot=plot, csv=csv, export=export
         )
+
+
+@app.command()
+def cache(
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove what was not used lately.")
+    ] = False,
+    days: Annotated[float, typer.Option(min=0, help="How long is lately; 0 removes all.")] = 30,
+) -> None:
+    """Show the cache of downloads and decoded images, or prune it."""
+    from fedbench.report.terminal import make_console
+    from fedbench.tools.cache import print_cache, prune_cache
+
+    with plain_messages(interrupted="the same command removes the rest"):
+        console = make_console()
+        if prune:
+            prune_cache(console, days)
+        print_cache(console)
 
 
 @app.command("list")

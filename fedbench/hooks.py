@@ -5,8 +5,9 @@ Weights, gradients and extra tensors are flat vectors over the model's trainable
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar, get_args
 
+import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
@@ -51,21 +52,47 @@ class Extra:
 
 
 class Vectors(dict[str, Tensor]):
-    """Assigning copies into the engine's own vector, which a new tensor would leave behind."""
+    """Any way of assigning copies into the engine's own vector, which must not be replaced."""
 
     def __setitem__(self, name: str, value: Tensor) -> None:
-        self[name].detach().copy_(value.detach())
+        self[name].detach().copy_(torch.as_tensor(value).detach())
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(f"{name!r} is not among the extras here; declare it in `extras()`")
+
+    def update(self, values: Any = (), /, **named: Tensor) -> None:
+        # Values are copied first, since one of them may be another's vector, as in a swap.
+        given = {name: torch.as_tensor(v).clone() for name, v in dict(values, **named).items()}
+        for name, value in given.items():
+            self[name] = value
+
+    def __ior__(self, values: Any) -> Self:  # type: ignore[override,misc]
+        self.update(values)
+        return self
+
+    def setdefault(self, name: str, default: object = None) -> Tensor:
+        return self[name]
+
+    def _refuse_removal(self, *_: object) -> NoReturn:
+        raise TypeError("an extra cannot be removed; to reset one, call its `zero_()`")
+
+    __delitem__ = pop = popitem = clear = _refuse_removal
 
 
 class _AssignedInPlace:
     """With this, `visit.gradient = visit.gradient + x` reaches the engine's own tensor."""
 
-    def __setattr__(self, name: str, value: object) -> None:
-        held = vars(self).get(name)
-        if isinstance(held, Tensor) and isinstance(value, Tensor):
-            held.detach().copy_(value.detach())
-        else:
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr" or name not in vars(self) or name not in self.__dataclass_fields__:
             super().__setattr__(name, value)
+        elif isinstance(held := vars(self)[name], Tensor):
+            held.detach().copy_(torch.as_tensor(value).detach())
+        elif isinstance(held, Vectors):
+            held.update(value)
+        elif value is not held:
+            raise AttributeError(f"assigning to `{name}` would change nothing; remove that line")
 
 
 @dataclass
@@ -82,7 +109,7 @@ class Visit(_AssignedInPlace):
         round: The round, counted from 1.
         examples: How many images the client trains on.
         train: The recipe, which has the keys of the spec's `train`.
-        lr: The learning rate of the current step.
+        lr: The learning rate of the current step. A hook of the step may assign another.
         rates: The learning rate of each step so far.
     """
 
@@ -311,7 +338,7 @@ def overridden_hooks(algorithm: Algorithm) -> dict[str, Callable[..., Any]]:
     return {
         name: getattr(algorithm, name)
         for name in hook_names()
-        if getattr(type(algorithm), name) is not getattr(Algorithm, name)
+        if getattr(type(algorithm), name) is not getattr(Algorithm, name) or name in vars(algorithm)
         if name in FIRST_HOOKS or is_marked(type(algorithm), name)
     }
 

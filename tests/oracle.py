@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 
 
 def as_input(pixels, mean=0.5, std=0.5):
@@ -49,7 +49,7 @@ class Oracle:
         if "central" in self.names:
             return [list(range(len(owners)))]
         if "share" in self.names:
-            rng, pool = stream(0, "arrange"), set()
+            rng, pool = seeded_rng(0, "arrange"), set()
             for own in data:
                 pool |= set(rng.permutation(own)[: round(self.options["fraction"] * len(own))])
             return [sorted(set(own) | pool) for own in data]
@@ -77,7 +77,7 @@ class Oracle:
         return 1e-6 + (lr - 1e-6) * math.cos(angle / 2) ** 2
 
     def run_round(self, number):
-        cohort = stream(0, "cohort", number).permutation(len(self.data))
+        cohort = seeded_rng(0, "cohort", number).permutation(len(self.data))
         cohort = cohort[: self.train.get("clients_per_round")]
         total = sum(len(self.data[k]) for k in cohort)
         shares = {k: len(self.data[k]) / total for k in cohort}
@@ -142,7 +142,7 @@ class Oracle:
             self.optimizers[k] = self.new_optimizer(model)
         batches = []
         for epoch in range(self.train.get("local_epochs", 1)):
-            order = stream(0, "batches", number, int(k), epoch).permutation(self.data[k])
+            order = seeded_rng(0, "batches", number, int(k), epoch).permutation(self.data[k])
             batches += [order[first : first + size] for first in range(0, len(order), size)]
         self.client, self.start = k, copy.deepcopy(model)
         rates = [self.rate(number - 1 + step / len(batches)) for step in range(len(batches))]

@@ -23,9 +23,9 @@ class Mistranslated(fedbench.Algorithm):
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):
     venv.create(home := tmp_path_factory.mktemp("fedml"), with_pip=True)
-    subprocess.run(
-        [home / "bin/pip", "install", "--quiet", "--no-compile", ".[fedml]"], cwd=ROOT, check=True
-    )
+    for package in ("fedml==0.9.6", ".[fedml]"):
+        install = [home / "bin/pip", "install", "--quiet", "--no-compile", package]
+        subprocess.run(install, cwd=ROOT, check=True)
     yield home / "bin/fedbench"
     subprocess.run(["rm", "-rf", home], check=True)  # gigabytes, which pytest would keep
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,10 @@ def test_a_damaged_record_costs_nothing_and_nor_does_a_move(sweep, rounds, patte
     with pytest.raises(KeyboardInterrupt):
         sweep("out", **STATEFUL)
     os.truncate(next(Path("out").glob(pattern)), 9)
-    with pytest.raises(fedbench.InputError, match=r"is damaged .* run its sweep again"):
+    notices = (
+        partial(pytest.raises, fedbench.InputError) if pattern == "fedbench.json" else pytest.warns
+    )
+    with notices(match=r"is damaged .* run its sweep again"):
         fedbench.load("out")
     resumed = sweep(shutil.move("out", "moved"), **STATEFUL)
     assert rounds == [1, 2, 3, "stop", 4]

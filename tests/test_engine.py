@@ -17,7 +17,7 @@ from fedbench.engine.messages import ClientInput, ClientState
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.registry.lookup import Registry
 from fedbench.spec.recipe import Train
-from fedbench.utils.hashing import stream, stream_seed
+from fedbench.utils.hashing import seeded_rng, stream_seed
 
 EVERY_STEP = {
     "augment": {"name": "imagenet", "shift": 0.1, "rotate": 10},
@@ -186,7 +186,7 @@ def test_a_batch_holds_the_chosen_examples_with_their_labels():
     pixels = np.arange(50, dtype=np.uint8)[:, None, None] * np.ones((1, 4, 4), np.uint8)
     data = fedbench.Dataset(pixels, np.arange(50) % 7, pixels[:1], [0])
     loader = BatchLoader(data, Train(batch_size=8, mean=0, std=1 / 255, image_size=6), CPU)
-    images, labels, _ = loader.training_batch(np.arange(30, 9, -1), stream(0, "test"))
+    images, labels, _ = loader.training_batch(np.arange(30, 9, -1), seeded_rng(0, "test"))
     values = images.mean((1, 2, 3)).round().long()
     assert images.shape == (21, 3, 6, 6)
     assert values.tolist() == list(range(30, 9, -1))
@@ -245,7 +245,7 @@ def test_augmentation_is_alike_on_every_device():
     data, train = fedbench.Dataset(**make_arrays()), Train(image_size=32, **EVERY_STEP)
     first, second = (
         BatchLoader(data, train, torch.device(name)).training_batch(
-            np.arange(60), stream(0, "test")
+            np.arange(60), seeded_rng(0, "test")
         )
         for name in ("cpu", "cuda")
     )

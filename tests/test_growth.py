@@ -107,11 +107,13 @@ def test_every_key_and_option_since_the_release_is_marked():
     for prefix, model in (("train", Train), ("train.augment", Augment)):
         later = {name for name in model.model_fields if f"{prefix}.{name}" not in released["keys"]}
         assert later == added_keys(model).keys()
+        assert all(getattr(model(), n) == mark.before for n, mark in added_keys(model).items())
     for kind, names in lookup._reserved_names().items():
         for entry in {Registry().find(kind, name) for name in names}:
             known = released["entries"]
             later = {name for name in entry.defaults if f"{kind} {entry.name} {name}" not in known}
             assert later == entry.marks(fedbench.Added).keys(), entry.name
+            assert all(entry.defaults[n] == entry.marks(fedbench.Added)[n].before for n in later)
             # A new range would change the default search, and so start every study anew.
             assert not later & entry.marks(fedbench.Range).keys()
 
@@ -172,7 +174,7 @@ def test_a_plug_in_keeps_an_option_that_every_architecture_gains(monkeypatch, re
     def capital(num_classes, Trainable=3): ...
 
     def forget_options():
-        entry_module._options.cache_clear()
+        entry_module._OPTIONS.clear()
         entry_module._options_model.cache_clear()
 
     resnet = Registry().find("architecture", "resnet")
@@ -183,6 +185,18 @@ def test_a_plug_in_keeps_an_option_that_every_architecture_gains(monkeypatch, re
     assert resnet.defaults["trainable"] == "all"
     assert resnet.describe(resnet.defaults) == before
     assert Registry().find("architecture", "capital").defaults == {"Trainable": 3, "norm": None}
+    spec = {
+        "plugins": "plugin.py",
+        "datasets": "stripes",
+        "architectures": ["lenet", {"name": "resnet", "size": "nano"}],
+        "algorithms": "fedavg",
+        "overrides": {
+            "when": {"architecture_options": {"trainable": [True, "all"]}},
+            "train": {"lr": 0.5},
+        },
+    }
+    monkeypatch.setattr(cells.Cells, "_check_option", lambda *_: None)
+    assert [run.train.lr for run in plan(read_spec(spec)).runs] == [0.5, 0.01]
     forbid_training(monkeypatch)
     assert list(fedbench.sweep("spec.yaml", "out", workers=0).runs.status) == ["done"] * 8
 
@@ -205,6 +219,18 @@ def test_a_helper_keeps_a_name_that_a_later_hook_takes(monkeypatch):
 
     assert (WithMixIn().aggregate(), own_hooks(WithMixIn())) == ("a helper", set())
     assert own_hooks(WithHook()) == {"aggregate"}
+
+    @fedbench.algorithm("with-option")
+    class WithOption(Algorithm):
+        aggregate: str
+
+    @fedbench.algorithm("unmarked")
+    class Unmarked(Algorithm):
+        def aggregate(self): ...
+
+    assert Registry().find("algorithm", "with-option").defaults == {"aggregate": ...}
+    with pytest.raises(fedbench.InputError, match=r"counts only under @fedbench\.hook"):
+        build_algorithm(Registry().find("algorithm", "unmarked"), {})
 
 
 def test_a_marked_method_must_be_a_hook(sweep):

@@ -4,6 +4,7 @@ import os
 import shutil
 import site
 import subprocess
+import tomllib
 import venv
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from helpers import PLUGINS, ROOT, run_python
 
 pytestmark = pytest.mark.packaging
 
+USING_EVERY_DEPENDENCY = ("releases", "manifest", "typed_input", "tensors_and_outputs", "docs")
 SPEC = """\
 plugins: [nets.py, scaffold.py]
 datasets: [{name: digits, partition: split-3}]
@@ -59,3 +61,18 @@ def test_an_installed_copy_sweeps_plug_ins(source, tmp_path):
 
 def test_hugging_faces_datasets_imports_in_the_checkout_too():
     assert run_python("-c", "from datasets import load_dataset", cwd=ROOT).returncode == 0
+
+
+def test_the_oldest_dependencies_that_we_allow_work(tmp_path):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    oldest = [each.replace(">=", "==") for each in declared["dependencies"]]
+    assert all("==" in each for each in oldest)
+    venv.create(home := tmp_path / "oldest", with_pip=True)
+    try:
+        run(home / "bin/pip", "install", "--no-compile", *oldest, "pytest", "hypothesis", ROOT)
+        assert "Usage" in run(home / "bin/fedbench", "sweep", "--help")
+        assert "25 to train" in run(home / "bin/fedbench", "sweep", "--dry-run")
+        tests = [ROOT / f"tests/test_{name}.py" for name in USING_EVERY_DEPENDENCY]
+        run(home / "bin/pytest", "-p", "no:cacheprovider", "-m", "not gpu", *tests)
+    finally:
+        shutil.rmtree(home)  # It holds gigabytes, which pytest would keep.

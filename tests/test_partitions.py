@@ -17,7 +17,7 @@ from fedbench.data.partitions import given as declared
 from fedbench.data.partitions import synthetic
 from fedbench.data.partitions.files import from_file
 from fedbench.data.partitions.partition import class_counts, mean_ks
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 
 
 def labelled(labels, clients=None):
@@ -226,7 +226,7 @@ def test_feature_skew_is_training_and_testing_on_each_clients_own_view(sweep, st
         algorithms=[algorithm],
         train=train,
     )
-    clients = synthetic.feature_skew(fedbench.Dataset(**arrays), stream(0, "partition"), 3, 1)
+    clients = synthetic.feature_skew(fedbench.Dataset(**arrays), seeded_rng(0, "partition"), 3, 1)
     owners = clients.owners(60)
 
     def view(pixels, styles):

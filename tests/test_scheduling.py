@@ -52,7 +52,7 @@ def test_forks_that_come_and_go_change_no_bit(sweep, monkeypatch, precision):
     alone, executor, cores, widths = sweep(**changes), FastPaths.executor, cycle((2, 1, 3, 3)), []
 
     def vary(paths, _):
-        widths.append((chosen := executor(paths, next(cores))).width)
+        widths.append((chosen := executor(paths, next(cores))).parallelism)
         return chosen
 
     monkeypatch.setattr(FastPaths, "executor", vary)

@@ -26,6 +26,7 @@ def start_node(name, address, hidden, *flags):
     command = ["unshare", "--mount", "sh", "-c", f"{mounts}exec {shlex.join(ray)}"]
     with Path(f"{name}.log").open("w") as log:
         environment = os.environ | {"TEST_NODE": name, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+        environment["RAY_worker_niceness"] = "0"  # Or any busy process starves the workers.
         node = psutil.Popen(command, stdout=log, stderr=log, env=environment)
     wait_for(lambda: "Ray runtime started" in Path(f"{name}.log").read_text(), node)
     return node

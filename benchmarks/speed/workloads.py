@@ -11,11 +11,11 @@ import torch
 import yaml
 
 from benchmarks.speed.script import CLASSES
-from fedbench.engine.randomness import reseed
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.spec.source import read_spec
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
+from fedbench.utils.randomness import reseed
 
 FAMILIES = ("resnet", "vit", "swin", "convnext", "fedconv")
 ALGORITHMS = ("fedavg", "fedprox", "share", "yogi", "fedbn")
@@ -134,12 +134,12 @@ def _write_images(file: Path, clients: int, each: int, tested: int) -> None:
 
 def _script(run: PlannedRun) -> dict[str, Any]:
     algorithm = run.algorithm.entry.call(run.algorithm.options)
-    clients = algorithm.arrange(list(run.partition), stream(run.seed, "arrange"))
+    clients = algorithm.arrange(list(run.partition), seeded_rng(run.seed, "arrange"))
 
     def visits(number: int) -> list[tuple[int, list[int]]]:
-        everyone = stream(run.seed, "cohort", number).permutation(len(clients))
+        everyone = seeded_rng(run.seed, "cohort", number).permutation(len(clients))
         return [
-            (c, stream(run.seed, "batches", number, c, 0).permutation(clients[c]).tolist())
+            (c, seeded_rng(run.seed, "batches", number, c, 0).permutation(clients[c]).tolist())
             for c in sorted(everyone[: run.train.clients_per_round].tolist())
         ]
 

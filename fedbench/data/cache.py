@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -14,6 +14,12 @@ from fedbench.utils.errors import InputError
 def cache_folder(part: str) -> Path:
     chosen = os.environ.get("FEDBENCH_CACHE") or platformdirs.user_cache_dir("fedbench")
     return Path(chosen, part).expanduser().resolve()
+
+
+def mark_used(folder: Path) -> None:
+    """`fedbench cache --prune` keeps what was used lately."""
+    with suppress(OSError):  # A shared cache may be read-only.
+        os.utime(folder)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from fedbench.data.cache import cache_folder, filling
+from fedbench.data.cache import cache_folder, filling, mark_used
 from fedbench.data.progress_bar import progress
 from fedbench.utils.errors import InputError, MissingInput
 
@@ -52,6 +52,7 @@ def download(url: str, md5: str) -> Path:
     md5 = md5.lower()
     file = cache_folder("downloads") / md5 / PurePosixPath(urlsplit(url).path).name
     if _has_checksum(file, md5):
+        mark_used(file.parent)
         return file
     check_may_download(url)
     with filling(file.parent) as unfinished:

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 from rich.filesize import decimal
 
 from fedbench.data import decoding
-from fedbench.data.cache import cache_folder, filling
+from fedbench.data.cache import cache_folder, filling, mark_used
 from fedbench.data.dataset import Dataset, Hashes, Images, Indices, Pixels, hash_each
 from fedbench.data.decoding import Source
 from fedbench.data.progress_bar import progress
@@ -23,9 +24,7 @@ from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import digest
 
 MAX_BYTES_IN_MEMORY = 2**26
-IMAGES_CHECKED = 64
-# These errors mean that a cached file is missing or damaged.
-NOT_CACHED = (OSError, ValueError, EOFError)
+CHUNK_IMAGES = 1024
 DECODER_VERSION = 1  # Increase this when the same files would decode to different pixels.
 PIXELS, HASHES = "pixels.npy", "hashes.npy"
 
@@ -122,12 +121,12 @@ class ImageFiles(Dataset):
         """
         cache, state = cache_folder("images"), self._state()
         index_file = cache / f"{state}.txt"
-        with suppress(*NOT_CACHED):
+        with suppress(NotCached, OSError, ValueError):
             return self._mapped(cache / index_file.read_text(encoding="ascii"))
         folder = cache / digest([self._content(), self._resize, self._white_level, DECODER_VERSION])
         try:
             images = self._mapped(folder)
-        except NOT_CACHED:
+        except NotCached:
             try:
                 images = self._decode(self._resize, folder, state)
             except decoding.NeedsResizing:
@@ -180,7 +179,7 @@ class ImageFiles(Dataset):
                 return Images(pixels[: self._train_size], pixels[self._train_size :])
             with filling(folder) as unfinished:
                 # Another process may have filled the cache while this one waited for the lock.
-                with suppress(*NOT_CACHED):
+                with suppress(NotCached):
                     return self._mapped(folder)
                 hashes = _write(every, count, first, unfinished)
                 if self._state() != state:
@@ -191,14 +190,33 @@ class ImageFiles(Dataset):
         return self._mapped(folder)
 
     def _mapped(self, folder: Path) -> Images:
-        hashes = np.load(folder / HASHES)
-        images = Images.mapped(folder / PIXELS, self._train_size, hashes)
-        step = max(1, self._train_size // IMAGES_CHECKED)
-        if len(hashes) != len(self._sources):
-            raise ValueError("a file could not be read, so this is the cache of the others")
-        if (hash_each(images.train[::step]) != hashes[: self._train_size : step]).any():
-            raise ValueError("the cached pixels are damaged")
+        """Map a cached dataset, after checking every image. Raise `NotCached` if that fails."""
+        try:
+            hashes = np.load(folder / HASHES)
+            images = Images.mapped(folder / PIXELS, self._train_size, hashes)
+        except Exception as error:  # A damaged header can raise nearly anything.
+            raise NotCached from error
+        # A file that could not be read makes the folder's name that of the other files' cache.
+        is_whole = hashes.shape == (len(self._sources),) and hashes.dtype == np.uint64
+        is_whole &= images.train.dtype == np.uint8 and images.train.flags.c_contiguous
+        if not (is_whole and np.array_equal(_hash_all(images), hashes)):
+            raise NotCached
+        mark_used(folder)
         return images
+
+
+class NotCached(Exception):
+    """The cache lacks the dataset, or its copy is damaged."""
+
+
+def _hash_all(images: Images) -> Hashes:
+    """hashlib releases the interpreter's lock, so threads check a large cache on all cores."""
+    splits = (images.train, images.test)
+    chunks = [
+        own[at : at + CHUNK_IMAGES] for own in splits for at in range(0, len(own), CHUNK_IMAGES)
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.concatenate(list(pool.map(hash_each, map(np.asarray, chunks))))
 
 
 def _write(every: Iterator[Pixels], count: int, like: Pixels, file: Path) -> Hashes:

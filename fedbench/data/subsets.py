@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fedbench.data.dataset import Dataset, Indices
 from fedbench.utils.errors import InputError, unknown
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 from fedbench.utils.validation import match_case
 
 DEFAULT_TEST_FRACTION = 0.2
@@ -42,7 +42,7 @@ def sample(
     test_strata = train_strata if held_out else strata(data.y_test, data.client_test)
     if held_out:
         groups = train if data.group_train is None else data.group_train[train]
-        fraction, rng = test_fraction or DEFAULT_TEST_FRACTION, stream(data_seed, "hold-out")
+        fraction, rng = test_fraction or DEFAULT_TEST_FRACTION, seeded_rng(data_seed, "hold-out")
         is_test = whole_groups(groups, train_strata[train], fraction, rng)
         train, test = train[~is_test], train[is_test]
     if not (len(train) and len(test)):
@@ -50,8 +50,8 @@ def sample(
             f"{len(train)} training and {len(test)} test images are left; add images or groups, "
             "or change classes or test_fraction"
         )
-    train = _at_most(limit, train, train_strata, stream(data_seed, "limit"))
-    test = _at_most(test_limit, test, test_strata, stream(data_seed, "test-limit"))
+    train = _at_most(limit, train, train_strata, seeded_rng(data_seed, "limit"))
+    test = _at_most(test_limit, test, test_strata, seeded_rng(data_seed, "test-limit"))
     subset = data._subset(train, test, held_out=held_out)
     if data.client_train is not None and subset.client_train is not None:
         for lost in np.setdiff1d(data.client_train, subset.client_train)[:1]:

@@ -35,24 +35,31 @@ class WeightedMean:
     """FedAvg's mean, weighted by examples. Its memory does not grow with the cohort."""
 
     def __init__(self, weights: Weights, uploads: Tensors, cohort_examples: int) -> None:
-        """`weights` and `uploads` give only the shapes."""
+        """`weights` are the global ones, and `uploads` gives the shapes of the clients'."""
         self._cohort_examples = cohort_examples
         self._loss = weights["parameters"].new_zeros(())
         self._update = torch.zeros_like(weights["parameters"])
         self._uploads = {name: torch.zeros_like(upload) for name, upload in uploads.items()}
-        # In float64, the mean of equal values is that value, so a constant buffer stays constant.
         self._buffers = torch.zeros_like(weights["buffers"], dtype=torch.float64)
         self._counters = torch.zeros_like(weights["counters"], dtype=torch.float64)
+        self._given = weights
+        self._buffers_changed = torch.zeros_like(self._buffers, dtype=torch.bool)
+        self._counters_changed = torch.zeros_like(self._counters, dtype=torch.bool)
 
     def accumulate(self, result: ClientResult) -> None:
-        share = result.examples / self._cohort_examples
+        share = result.num_examples / self._cohort_examples
         self._loss += share * result.loss
         self._update.add_(result.update, alpha=share)
         for name, mean in self._uploads.items():
             mean.add_(result.uploads[name], alpha=share)
         self._buffers.add_(result.buffers, alpha=share)
         self._counters.add_(result.counters, alpha=share)
+        self._buffers_changed |= result.buffers != self._given["buffers"]
+        self._counters_changed |= result.counters != self._given["counters"]
 
     def finish(self) -> Aggregate:
-        buffers, counters = self._buffers.float(), self._counters.round().long()
+        # A value that no client changed is kept exactly, though float64 cannot hold every int64.
+        buffers, counters = self._given["buffers"], self._given["counters"]
+        buffers = torch.where(self._buffers_changed, self._buffers.to(buffers.dtype), buffers)
+        counters = torch.where(self._counters_changed, self._counters.round().long(), counters)
         return Aggregate(self._loss, self._update, buffers, counters, self._uploads)

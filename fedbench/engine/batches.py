@@ -21,7 +21,7 @@ EVALUATION_PIXELS = {"cpu": 128 * 32 * 32, "cuda": 1024 * 32 * 32}
 UPLOAD_BYTES = 2**28
 
 
-class Examples(NamedTuple):
+class TrainingBatch(NamedTuple):
     images: Tensor
     labels: Tensor
     targets: Tensor  # These are the labels, or class probabilities if images were mixed.
@@ -68,7 +68,7 @@ class BatchLoader:
         self._test_batches = in_batches(np.arange(len(data.y_test)), size)
         self.test_batch_count = len(self._test_batches)
 
-    def training_batch(self, chosen: Indices, rng: Generator) -> Examples:
+    def training_batch(self, chosen: Indices, rng: Generator) -> TrainingBatch:
         recipe, augment = self._recipe, self._recipe.augment
         images, labels = self._train.take(chosen)
         if self._styles is not None:  # An image keeps its owner's style, even if it is shared.
@@ -94,7 +94,7 @@ class BatchLoader:
             images, targets = mixing.mix(
                 images, labels, self.num_classes, rng, recipe.mixup, recipe.cutmix
             )
-        return Examples(images, labels, targets)
+        return TrainingBatch(images, labels, targets)
 
     def test_batch(self, index: int, client: int | None = None) -> tuple[Tensor, Tensor]:
         """Return a test batch. Under feature skew, it has the style of `client`."""

@@ -32,25 +32,25 @@ class Evaluator:
 
     def test_passes(self, models: Models) -> Iterator[tuple[Weights, int | None, Sequence[int]]]:
         """Yield each model, the style to test it in, and the clients that the result is for."""
-        for weights, holders in models:
+        for weights, client_ids in models:
             if self._clients.styles is None:
-                yield weights, None, holders
+                yield weights, None, client_ids
             else:
-                yield from ((weights, client, [client]) for client in holders)
+                yield from ((weights, client, [client]) for client in client_ids)
 
     def evaluate(self, models: Models, predict: Predict) -> Scores:
         hits_by_pass, clients, loss, f1, worst = [], 0, 0.0, 0.0, np.inf
         class_hits = np.zeros_like(self._support)
-        for weights, style, holders in self.test_passes(models):
+        for weights, style, client_ids in self.test_passes(models):
             predicted, summed_loss = predict(weights, style)
             is_right = predicted == self._labels
             hits = np.bincount(self._labels[is_right], minlength=len(self._support))
             hits_by_pass.append(int(hits.sum()))
-            clients += len(holders)
-            class_hits += hits * len(holders)
-            loss += summed_loss * len(holders)
-            f1 += self._macro_f1(hits, predicted) * len(holders)
-            worst = np.fmin.reduce(self._client_accuracy(is_right, hits)[holders], initial=worst)
+            clients += len(client_ids)
+            class_hits += hits * len(client_ids)
+            loss += summed_loss * len(client_ids)
+            f1 += self._macro_f1(hits, predicted) * len(client_ids)
+            worst = np.fmin.reduce(self._client_accuracy(is_right, hits)[client_ids], initial=worst)
         # Integers are divided only once, so that 9 of 10 reaches a target of 0.9 exactly.
         size, recall = len(self._labels), _ratio(class_hits, clients * self._support)
         metrics = {
@@ -65,8 +65,8 @@ class Evaluator:
         return Scores(metrics, [None if np.isnan(each) else each for each in recall.tolist()])
 
     def _macro_f1(self, hits: Indices, predicted: Indices) -> float:
-        claimed = np.bincount(predicted, minlength=len(hits))
-        return float(np.nanmean(_ratio(2 * hits, self._support + claimed)))
+        predicted_counts = np.bincount(predicted, minlength=len(hits))
+        return float(np.nanmean(_ratio(2 * hits, self._support + predicted_counts)))
 
     def _client_accuracy(self, is_right: NDArray[np.bool_], hits: Indices) -> NDArray[np.float64]:
         """Score each client on its own test images, or else on all, weighted by its class mix."""

@@ -16,12 +16,12 @@ from fedbench.engine.evaluation import Evaluator, Models, Scores
 from fedbench.engine.flat_model import Weights
 from fedbench.engine.messages import ClientInput, ClientState, PredictionInput, RoundRecord
 from fedbench.engine.precision import LossScale
-from fedbench.engine.randomness import reseed
 from fedbench.engine.traffic import Traffic
 from fedbench.hooks import Scope, Server, Vectors
 from fedbench.models import measures
-from fedbench.utils.hashing import stream
-from fedbench.utils.tensors import Tensors, join, part
+from fedbench.utils.hashing import seeded_rng
+from fedbench.utils.randomness import reseed
+from fedbench.utils.tensors import Tensors, add_prefixes, strip_prefix
 
 
 class ClientStates(Protocol):
@@ -44,9 +44,9 @@ class Federation:
     ) -> None:
         self.worker, self._client_states = worker, client_states
         self._trainer = trainer = worker.trainer
-        self._model, self._train, self._seed = trainer.model, trainer.train, trainer.seed
-        self.clients = _arranged(worker, partition)
-        self._owners = len(partition)
+        self._model, self._train, self._seed = trainer.model, trainer.recipe, trainer.seed
+        self.clients = _arranged(worker, partition, len(data.y_train))
+        self._partition_size = len(partition)
         self._evaluator = Evaluator(data, partition)
         self.cohort_size = len(self.select_clients(1))
 
@@ -64,6 +64,7 @@ class Federation:
         )
 
     def run_round(self, executor: Executor) -> RoundRecord:
+        """Train one round, and move the global model."""
         self.round_index += 1
 
         # 1. Select the clients.
@@ -100,14 +101,14 @@ class Federation:
 
     def select_clients(self, round_index: int) -> list[int]:
         """The round's cohort, drawn uniformly and without replacement."""
-        everyone = stream(self._seed, "cohort", round_index).permutation(len(self.clients))
+        everyone = seeded_rng(self._seed, "cohort", round_index).permutation(len(self.clients))
         return sorted(everyone[: self._train.clients_per_round].tolist())
 
     def client_input(self, client: int, state: ClientState) -> ClientInput:
         return ClientInput(
-            round_index=max(self.round_index, 1),  # A trial step may come before the first round.
+            round_index=max(self.round_index, 1),  # A parity check may come before the first round.
             client=client,
-            examples=self.clients[client],
+            indices=self.clients[client],
             weights=self._weights_of(state),
             broadcast={name: self._extras[name] for name in self.worker.extra_names("broadcast")},
             state=state,
@@ -115,24 +116,27 @@ class Federation:
         )
 
     def largest_client_input(self) -> ClientInput:
-        """The first visit of the client with the most images, for a trial step."""
+        """The first visit of the client with the most images, for a parity check or a timing."""
         return self.client_input(int(np.argmax(list(map(len, self.clients)))), ClientState())
 
     def evaluate(self, executor: Executor) -> Scores:
-        scores = self._evaluator.evaluate(self._models(), partial(self._predict, executor))
+        """Score the model, or each client's own, on the test images."""
+        scores = self._evaluator.evaluate(
+            self._models_to_evaluate(), partial(self._predict, executor)
+        )
         _finite(scores.metrics["loss"], "the test loss")
         return scores
 
     def mean_activation(self) -> float | None:
-        """It is measured on the test images, and averaged over the clients as accuracy is."""
+        """Measure it on the test images, averaged over the clients as accuracy is."""
         total, clients, loader = 0.0, 0, self._trainer.loader
         reseed(self._seed, "activations")
-        for weights, style, holders in self._evaluator.test_passes(self._models()):
+        for weights, style, client_ids in self._evaluator.test_passes(self._models_to_evaluate()):
             self._model.load(weights)
             batches = (loader.test_batch(at, style)[0] for at in range(loader.test_batch_count))
             if (mean := measures.mean_activation(self._model.module, batches)) is None:
                 return None
-            total, clients = total + mean * len(holders), clients + len(holders)
+            total, clients = total + mean * len(client_ids), clients + len(client_ids)
         return total / clients
 
     def macs(self) -> int:
@@ -152,12 +156,13 @@ class Federation:
     def server_state(self) -> Tensors:
         """All that `restore` needs, beside the clients' states."""
         scale = vars(self._loss_scale) if self._loss_scale else {}
-        return join(weights=self._weights, extras=self._extras, scale=scale)
+        return add_prefixes(weights=self._weights, extras=self._extras, scale=scale)
 
     def restore(self, rounds_done: int, state: Tensors) -> None:
         state = {name: tensor.to(self._model.device) for name, tensor in state.items()}
-        self._weights, self._extras = part(state, "weights"), part(state, "extras")
-        self._loss_scale = LossScale(**scale) if (scale := part(state, "scale")) else None
+        weights, self._extras = strip_prefix(state, "weights"), strip_prefix(state, "extras")
+        self._weights = {kind: weights[kind].to(own.dtype) for kind, own in self._weights.items()}
+        self._loss_scale = LossScale(**scale) if (scale := strip_prefix(state, "scale")) else None
         self.round_index = rounds_done
         for earlier in range(1, rounds_done + 1):
             self._traffic.count_round(self.select_clients(earlier))
@@ -198,7 +203,7 @@ class Federation:
         self, executor: Executor, weights: Weights, style: int | None
     ) -> tuple[Indices, float]:
         batches = range(self._trainer.loader.test_batch_count)
-        share = math.ceil(len(batches) / executor.width)
+        share = math.ceil(len(batches) / executor.parallelism)
         inputs = [
             PredictionInput(self.round_index, weights, style, batches[start : start + share])
             for start in batches[::share]
@@ -209,15 +214,18 @@ class Federation:
             losses += result.losses.tolist()
         return torch.cat(predicted).numpy(), sum(losses)
 
-    def _models(self) -> Models:
+    def _models_to_evaluate(self) -> Models:
         """If the algorithm made other clients than the partition's, each model serves them all."""
-        is_own = len(self.clients) == self._owners
-        everyone = list(range(self._owners))
+        keeps_partition = len(self.clients) == self._partition_size
+        everyone = list(range(self._partition_size))
         visited = sorted(self._client_states) if self._model.has_local else []
         for client in visited:
-            yield self._weights_of(self._state_of(client)), [client] if is_own else everyone
+            yield (
+                self._weights_of(self._state_of(client)),
+                [client] if keeps_partition else everyone,
+            )
         if others := sorted(set(range(len(self.clients))).difference(visited)):
-            yield self._weights, others if is_own else everyone * len(others)
+            yield self._weights, others if keeps_partition else everyone * len(others)
 
     def _state_of(self, client: int) -> ClientState:
         stored, device = self._client_states.get(client) or {}, self._model.device
@@ -231,13 +239,20 @@ class Federation:
         return self._model.shared_bytes + sum(each.nbytes for each in extras)
 
 
-def _arranged(worker: ClientWorker, partition: Partition) -> list[Indices]:
+def _arranged(worker: ClientWorker, partition: Partition, images: int) -> list[Indices]:
     """The images that each client trains on, which an algorithm may make other than its own."""
-    owned, rng = [examples.copy() for examples in partition], stream(worker.trainer.seed, "arrange")
-    clients = [np.asarray(each, np.int64) for each in worker.trainer.algorithm.arrange(owned, rng)]
-    if not clients or not all(map(len, clients)):
+    owned, rng = (
+        [examples.copy() for examples in partition],
+        seeded_rng(worker.trainer.seed, "arrange"),
+    )
+    arranged = worker.trainer.algorithm.arrange(owned, rng)
+    clients = [np.asarray(each) for each in (() if arranged is None else arranged)]
+    if not clients or not all(each.ndim == 1 and len(each) for each in clients):
         raise ValueError("arrange must return at least one client, each with an image or more")
-    return clients
+    for each in clients:
+        if each.dtype.kind == "b" or (each % 1).any() or each.min() < 0 or each.max() >= images:
+            raise ValueError(f"arrange must return indices from 0 to {images - 1}, not {each[:5]}")
+    return [np.array(each, np.int64, order="C") for each in clients]
 
 
 def _finite(value: float, what: str) -> float:

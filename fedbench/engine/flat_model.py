@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from fedbench.utils.tensors import as_real
+
 # "parameters" holds the trainable values. "buffers" holds the other floating-point tensors, such as
 # BatchNorm's statistics and frozen parameters. "counters" holds the integer tensors.
 Weights = dict[str, Tensor]
-
-_DTYPES = {"parameters": torch.float32, "buffers": torch.float32, "counters": torch.int64}
 
 
 class FlatModel:
@@ -23,15 +23,25 @@ class FlatModel:
         for name in local_names - state.keys():
             raise ValueError(f"local_tensors gave {name!r}, which is not in the model's state dict")
         local_ids = {id(state[name]) for name in local_names}
-        self._names: dict[str, list[str]] = {kind: [] for kind in _DTYPES}
+        is_double = any(as_real(tensor).dtype == torch.float64 for tensor in state.values())
+        self._dtypes = {
+            "parameters": torch.float32,
+            "buffers": torch.float64 if is_double else torch.float32,
+            "counters": torch.int64,
+        }
+        self._all_names = set(state)
+        self._names: dict[str, list[str]] = {kind: [] for kind in self._dtypes}
         # Tensors are keyed by identity, so that tied tensors are stored once.
         for name, tensor in {id(tensor): (name, tensor) for name, tensor in state.items()}.values():
             self._names[_kind(tensor)].append(name)
+            if 0 in tensor.stride():  # An expanded tensor cannot be written to.
+                tensor.data = tensor.data.contiguous()
         by_kind = {kind: [state[name] for name in names] for kind, names in self._names.items()}
 
         self.parameters = by_kind["parameters"]
         self.weights = self._flatten(self.parameters, torch.float32)
         self.gradient = torch.zeros_like(self.weights)
+        self._flat_views = [(flat, flat.detach()) for flat in (self.weights, self.gradient)]
         self._views = list(
             zip(
                 self.parameters,
@@ -86,6 +96,9 @@ class FlatModel:
 
     def reattach(self) -> None:
         """Copy in what a layer or hook assigned to `.data` or `.grad`, and restore the views."""
+        for flat, memory in self._flat_views:
+            if flat.data_ptr() != memory.data_ptr():
+                flat.data = memory.copy_(flat.data)
         for parameter, weight, gradient in self._views:
             if parameter.data_ptr() != weight.data_ptr():
                 parameter.data = weight.copy_(parameter.data)
@@ -96,8 +109,12 @@ class FlatModel:
         """Return the current state. Its parameters are the live vector, not a copy."""
         # Buffers are looked up each time, because a layer may replace its own.
         state = self._state()
+        for name in state.keys() ^ self._all_names:
+            raise RuntimeError(
+                f"the model adds or removes {name} as it trains; make it in __init__"
+            )
         return {"parameters": self.weights} | {
-            kind: self._flatten([state[name] for name in self._names[kind]], _DTYPES[kind])
+            kind: self._flatten([state[name] for name in self._names[kind]], self._dtypes[kind])
             for kind in ("buffers", "counters")
         }
 
@@ -107,7 +124,7 @@ class FlatModel:
         self.weights.copy_(weights["parameters"])
         state = self._state()
         for kind in ("buffers", "counters"):
-            tensors = [state[name] for name in self._names[kind]]
+            tensors = [as_real(state[name]) for name in self._names[kind]]
             for tensor, values in zip(tensors, _views(weights[kind], tensors), strict=True):
                 tensor.copy_(values)
 
@@ -118,7 +135,7 @@ class FlatModel:
         if not (self.has_local and local):
             return weights
         return {
-            kind: weights[kind].index_copy(0, where, local[kind])
+            kind: weights[kind].index_copy(0, where, local[kind].to(weights[kind].dtype))
             for kind, where in self._local_positions.items()
         }
 
@@ -138,7 +155,7 @@ class FlatModel:
         return {name: tensor for name, tensor in state.items() if torch.is_tensor(tensor)}
 
     def _flatten(self, tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
-        parts = [tensor.detach().reshape(-1).to(dtype) for tensor in tensors]
+        parts = [as_real(tensor.detach()).reshape(-1).to(dtype) for tensor in tensors]
         return torch.cat(parts) if parts else torch.empty(0, dtype=dtype, device=self.device)
 
 
@@ -149,7 +166,7 @@ def _is_frozen(tensor: Tensor) -> bool:
 def _kind(tensor: Tensor) -> str:
     if tensor.requires_grad:
         return "parameters"
-    return "buffers" if tensor.is_floating_point() else "counters"
+    return "buffers" if as_real(tensor).is_floating_point() else "counters"
 
 
 def _views(vector: Tensor, like: list[Tensor]) -> tuple[Tensor, ...]:
@@ -161,7 +178,8 @@ def _positions(tensors: list[Tensor], ids: set[int]) -> Tensor:
     """Return the indices of the tensors with these ids in the flat vector of all `tensors`."""
     ranges, start = [torch.arange(0)], 0
     for tensor in tensors:
+        end = start + as_real(tensor).numel()
         if id(tensor) in ids:
-            ranges.append(torch.arange(start, start + tensor.numel()))
-        start += tensor.numel()
+            ranges.append(torch.arange(start, end))
+        start = end
     return torch.cat(ranges)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 
-from fedbench.engine.randomness import restoring_generators
 from fedbench.registry.plugins import BUILTIN
 from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.randomness import restoring_generators, restoring_torch_settings
 from fedbench.version import __version__
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -51,6 +51,7 @@ def repeatable(device: torch.device, threads: int) -> Iterator[None]:
     try:
         with (
             restoring_generators(device),
+            restoring_torch_settings(),
             torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
         ):
             yield

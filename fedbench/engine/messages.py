@@ -8,7 +8,7 @@ from torch import Tensor
 from fedbench.data.dataset import Indices
 from fedbench.engine.flat_model import Weights
 from fedbench.engine.precision import LossScale
-from fedbench.utils.tensors import Tensors, join, part
+from fedbench.utils.tensors import Tensors, add_prefixes, strip_prefix
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,15 @@ class ClientState:
 
     def flatten(self) -> Tensors:
         """The tensors under the names that a checkpoint gives them."""
-        return join(local=self.local, extras=self.extras, optimizer=self.optimizer)
+        return add_prefixes(local=self.local, extras=self.extras, optimizer=self.optimizer)
 
     @classmethod
     def unflatten(cls, tensors: Tensors) -> Self:
-        return cls(part(tensors, "local"), part(tensors, "extras"), part(tensors, "optimizer"))
+        return cls(
+            strip_prefix(tensors, "local"),
+            strip_prefix(tensors, "extras"),
+            strip_prefix(tensors, "optimizer"),
+        )
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class ClientInput:
 
     round_index: int  # Rounds count from 1.
     client: int
-    examples: Indices
+    indices: Indices  # These are the client's training images.
     weights: Weights  # These are the global weights, with the client's local tensors in place.
     broadcast: Tensors
     state: ClientState
@@ -46,7 +50,7 @@ class ClientResult:
     """What a client sends to the server after training, and the state that it keeps."""
 
     client: int
-    examples: int
+    num_examples: int
     loss: Tensor  # This is the mean over its training.
     update: Tensor  # This is its trained parameters minus those that it received.
     buffers: Tensor
@@ -73,7 +77,7 @@ class PredictionInput:
 
     round_index: int
     weights: Weights
-    style: int | None  # Under feature skew, the images look as this client's do.
+    style_client: int | None  # Under feature skew, the images look as this client's do.
     batches: range
 
 

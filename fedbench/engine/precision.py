@@ -1,7 +1,7 @@
 """Mixed precision, and the loss scale that keeps fp16 gradients in range."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import torch
@@ -14,12 +14,9 @@ INITIAL_SCALE = 2.0**12
 CLEAN_STEPS_TO_GROW = 2000
 
 
-def forward(model: Callable[[Tensor], Tensor], images: Tensor, precision: str) -> Tensor:
-    """Run the model in the given precision, and return float32 logits."""
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
     dtype = _DTYPES.get(precision)
-    with torch.autocast(images.device.type, dtype) if dtype else nullcontext():
-        logits = model(images)
-    return logits.float()
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
 
 
 class LossScale:

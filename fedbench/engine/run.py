@@ -16,9 +16,9 @@ from fedbench.models.hidden_state import hidden_state
 from fedbench.registry.sources import is_as_shipped
 from fedbench.store.checkpoint import Checkpoint
 from fedbench.store.folders import RunFolder
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 
-# It is told the rounds done and the latest accuracy, at the start and after each round.
+# This callback is told the rounds done and the latest accuracy, at the start and after each round.
 # It answers with the cores that the run may use, or with 0 to stop the run for good.
 OnRound = Callable[[int, float | None], int]
 
@@ -99,7 +99,7 @@ class Run:
     def _keep_model(self) -> None:
         federation, state = self._federation, self._state
         self._checkpoint.save_final_weights(
-            federation.global_state_dict(), federation.local_state_dicts()
+            federation.global_state_dict(), federation.local_state_dicts(), state
         )
         try:
             state.mean_activation, state.macs = federation.mean_activation(), federation.macs()
@@ -112,7 +112,7 @@ class Run:
         if is_as_shipped(model_spec.entry.file):
             return
         two = np.resize(self._federation.clients[0], 2)
-        images = loader.training_batch(two, stream(0, "probe")).images
+        images = loader.training_batch(two, seeded_rng(0, "probe")).images
         if names := hidden_state(model_spec.build(), images.cpu()):
             warnings.warn(
                 f"{model_spec.entry.name} changes {', '.join(names[:3])} as it trains, outside "

@@ -1,8 +1,8 @@
 """What decides a run, and how its model, clients and server are built from that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -13,18 +13,19 @@ from fedbench.engine.batches import BatchLoader
 from fedbench.engine.client import ClientWorker
 from fedbench.engine.federation import ClientStates, Federation
 from fedbench.engine.flat_model import FlatModel
-from fedbench.engine.randomness import reseed
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.hooks import own_hooks
 from fedbench.models.model_spec import ModelSpec
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.entry import Entry
+from fedbench.registry.isolation import Reloader
 from fedbench.spec.recipe import Train
+from fedbench.utils.randomness import reseed
 
 
 @dataclass(frozen=True)
 class RunSetup:
-    """It holds neither images nor tensors, so it is cheap to send to another process."""
+    """A setup holds neither images nor tensors, so it is cheap to send to another process."""
 
     partition: Partition
     model_spec: ModelSpec
@@ -35,10 +36,25 @@ class RunSetup:
     seed: int
     device: torch.device
     fast_paths: tuple[str, ...]
+    is_guarded: bool = True  # `fedbench.check` lets faults through, so as to list them all.
 
     @property
     def entries(self) -> tuple[Entry, ...]:
         return self.model_spec.entry, *(self.algorithm.parts or [self.algorithm])
+
+    def isolated(self) -> Self:
+        """Return the same setup with its plug-in files loaded anew, for one run."""
+        if not self.is_guarded:
+            return self
+        reloader, model_spec = Reloader(), self.model_spec
+        architecture, options = reloader.reload(model_spec.entry, model_spec.options)
+        algorithm, algorithm_options = reloader.reload(self.algorithm, self.algorithm_options)
+        return replace(
+            self,
+            model_spec=replace(model_spec, entry=architecture, options=options),
+            algorithm=algorithm,
+            algorithm_options=algorithm_options,
+        )
 
     def build_federation(self, data: Dataset, client_states: ClientStates) -> Federation:
         loader = BatchLoader(data, self.train, self.device, self.partition)
@@ -55,5 +71,7 @@ class RunSetup:
         head = self.model_spec.head(module) if needs_head else {}
         model = FlatModel(module, self.device, algorithm.local_tensors(module))
         return ClientWorker(
-            LocalTrainer(model, module, algorithm, self.train, loader, self.seed, head)
+            LocalTrainer(
+                model, module, algorithm, self.train, loader, self.seed, head, self.is_guarded
+            )
         )

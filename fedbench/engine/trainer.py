@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from numpy.random import Generator
@@ -14,15 +15,16 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedbench.data.dataset import Indices
 from fedbench.engine import optimizers
-from fedbench.engine.batches import BatchLoader, Examples, in_batches
+from fedbench.engine.batches import BatchLoader, TrainingBatch, in_batches
 from fedbench.engine.clipping import AdaptiveClipping, clip_norm
 from fedbench.engine.features import as_reference, caught_features
 from fedbench.engine.flat_model import FlatModel
-from fedbench.engine.precision import LossScale, forward
-from fedbench.engine.randomness import reseed
+from fedbench.engine.precision import LossScale, autocast
 from fedbench.hooks import Algorithm, Batch, Visit
+from fedbench.models.outputs import logits_of
 from fedbench.spec.recipe import Train
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
+from fedbench.utils.randomness import reseed
 
 
 @dataclass
@@ -30,13 +32,14 @@ class LocalTrainer:
     model: FlatModel
     forward: Callable[[Tensor], Tensor]  # This is the model's module, or a fast path around it.
     algorithm: Algorithm
-    train: Train
+    recipe: Train
     loader: BatchLoader
     seed: int
     # These name the classifier's tensors, if AGC or the algorithm needs them.
     head: Iterable[str] = ()
+    is_guarded: bool = True  # A visit that writes to what it received is then an error.
     # Each batch size may have a recorded step, which maps a batch and a learning rate to a loss.
-    replays: dict[int, Callable[[Examples, float], Tensor]] = field(default_factory=dict)
+    replays: dict[int, Callable[[TrainingBatch, float], Tensor]] = field(default_factory=dict)
 
     def run(
         self,
@@ -47,7 +50,7 @@ class LocalTrainer:
         loss_scale: LossScale | None,
     ) -> Tensor:
         """Train the loaded model in place. Return its mean training loss."""
-        train = self.train
+        train = self.recipe
         self.model.module.train()
         steps = train.local_epochs * math.ceil(len(examples) / train.batch_size)
         total_loss = visit.weights.new_zeros(())
@@ -65,9 +68,9 @@ class LocalTrainer:
     ) -> Iterator[tuple[Indices, Generator]]:
         """Yield a visit's batches, each with its augmentation generator. Seed the layers first."""
         reseed(self.seed, "layers", round_index, client)
-        for epoch in range(self.train.local_epochs):
-            rng = stream(self.seed, "batches", round_index, client, epoch)
-            for batch in in_batches(rng.permutation(examples), self.train.batch_size):
+        for epoch in range(self.recipe.local_epochs):
+            rng = seeded_rng(self.seed, "batches", round_index, client, epoch)
+            for batch in in_batches(rng.permutation(examples), self.recipe.batch_size):
                 yield batch, rng
 
     def step(
@@ -81,14 +84,21 @@ class LocalTrainer:
         if replay := self.replays.get(len(batch)):
             return replay(self.loader.training_batch(batch, rng), visit.lr)
         loss = self._accumulate(visit, batch, rng, loss_scale)
-        self.update(visit, visit.lr, optimizer_state, loss_scale)
+        self.update(visit, optimizer_state, loss_scale)
         return loss
+
+    def logits(self, images: Tensor, model: Callable[[Tensor], Any] | None = None) -> Tensor:
+        """Run the model, by default along its fast paths. The logits are always float32."""
+        with autocast(images.device, self.recipe.precision):
+            output = (self.forward if model is None else model)(images)
+        shape = (len(images), self.loader.num_classes)
+        return logits_of(output, shape, is_training=self.model.module.training).float()
 
     def _accumulate(
         self, visit: Visit, batch: Indices, rng: Generator, loss_scale: LossScale | None
     ) -> Tensor:
         """Set the gradient to the mean over the batch's micro-batches, and return the loss."""
-        parts = in_batches(batch, self.train.images_at_once)
+        parts = in_batches(batch, self.recipe.images_at_once)
         if len(parts) == 1:
             return self.compute_gradient(visit, self.loader.training_batch(batch, rng), loss_scale)
         gradient, loss = torch.zeros_like(visit.gradient), visit.gradient.new_zeros(())
@@ -100,7 +110,7 @@ class LocalTrainer:
         return loss
 
     def compute_gradient(
-        self, visit: Visit, examples: Examples, loss_scale: LossScale | None
+        self, visit: Visit, examples: TrainingBatch, loss_scale: LossScale | None
     ) -> Tensor:
         """Set the gradient. Return the first `batch.loss()`, or else the algorithm's own loss."""
         (images, labels, targets), module = examples, self.model.module
@@ -108,12 +118,8 @@ class LocalTrainer:
         differentiated: list[Tensor] = []
 
         def loss(model: Callable[[Tensor], Tensor] = self.forward) -> Tensor:
-            logits = forward(model, images, self.train.precision)
-            if logits.shape != (wanted := (len(labels), self.loader.num_classes)):
-                raise ValueError(
-                    f"the model gave logits of shape {tuple(logits.shape)}, not {wanted}"
-                )
-            value = F.cross_entropy(logits, targets, label_smoothing=self.train.label_smoothing)
+            logits = self.logits(images, model)
+            value = F.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
             losses.append(value.detach())
             return value
 
@@ -127,7 +133,7 @@ class LocalTrainer:
 
         def features(weights: Tensor) -> Tensor:
             with as_reference(self.model, weights), caught_features(module, self.head) as caught:
-                forward(module, images, self.train.precision)
+                self.logits(images, module)
                 return caught()
 
         def backward(value: Tensor) -> None:
@@ -149,26 +155,30 @@ class LocalTrainer:
     def update(
         self,
         visit: Visit,
-        lr: float | Tensor,
         state: dict[str, Tensor],
         loss_scale: LossScale | None,
+        lr: float | Tensor | None = None,
     ) -> None:
+        """Take the optimiser's step, at `lr` or else at the visit's own learning rate."""
         skip = loss_scale.observe(visit.gradient) if loss_scale else None
         self.algorithm.adjust_gradient(visit)
         self.model.reattach()
-        if self._clip_units:
-            self._clip_units()
-        if self.train.clip_norm:
-            clip_norm(visit.gradient, self.train.clip_norm)
-        optimizers.step(self.train, visit.weights, visit.gradient, state, lr, skip, self._decayed)
+        if self._adaptive_clipping:
+            self._adaptive_clipping()
+        if self.recipe.clip_norm:
+            clip_norm(visit.gradient, self.recipe.clip_norm)
+        lr = visit.lr if lr is None else lr
+        optimizers.step(
+            self.recipe, visit.weights, visit.gradient, state, lr, skip, self._decay_mask
+        )
 
     @cached_property
-    def _decayed(self) -> Tensor | None:
-        return optimizers.decay_mask(self.train, self.model)
+    def _decay_mask(self) -> Tensor | None:
+        return optimizers.decay_mask(self.recipe, self.model)
 
     @cached_property
-    def _clip_units(self) -> AdaptiveClipping | None:
-        return AdaptiveClipping(self.model, self.train.agc, self.head) if self.train.agc else None
+    def _adaptive_clipping(self) -> AdaptiveClipping | None:
+        return AdaptiveClipping(self.model, self.recipe.agc, self.head) if self.recipe.agc else None
 
 
 @contextmanager

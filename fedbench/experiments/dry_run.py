@@ -1,14 +1,12 @@
 """The list of runs and the cost estimate that `--dry-run` prints."""
 
-from datetime import timedelta
-
 from rich.console import Console
 from rich.filesize import decimal
 
 from fedbench.experiments.estimate import estimate
 from fedbench.experiments.sweep import Sweep
 from fedbench.report.terminal import print_table
-from fedbench.utils.text import count
+from fedbench.utils.text import count, duration
 
 
 def print_preview(console: Console, planned: Sweep) -> None:
@@ -40,7 +38,7 @@ def _print_estimate(console: Console, planned: Sweep) -> None:
     lines = [
         "",
         f"To train {count(len(planned.missing), 'run')}: about "
-        f"{timedelta(seconds=round(float(f'{found.seconds:.2g}')))}, "
+        f"{duration(float(f'{found.seconds:.2g}'))}, "
         f"{decimal(round(found.memory))} of {memory} and {decimal(round(found.disk))} of disk.",
     ]
     if found.guessed:

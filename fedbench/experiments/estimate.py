@@ -17,7 +17,7 @@ from fedbench.hooks import Algorithm, own_hooks
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.sources import is_as_shipped
 from fedbench.store.checkpoint import are_held
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 
 MAX_PROBING_SECONDS = 30
 WORKER_BYTES = 450e6  # Python, torch and timm take this much in each worker, besides shared memory.
@@ -54,7 +54,7 @@ def estimate(sweep: Sweep) -> Estimate:
         if key not in known and (time.monotonic() < deadline or not any(known.values())):
             try:
                 known[key] = probe(run, sweep.device, sweep.fast)
-            except Exception as error:  # The error most likely comes from a plug-in.
+            except (Exception, SystemExit) as error:  # The error most likely comes from a plug-in.
                 labels, known[key] = run.record.labels, None
                 result.problems.append(
                     f"{labels.architecture} + {labels.algorithm} failed in a trial step, and is "
@@ -91,7 +91,7 @@ def _mean(probed: Sequence[Costs | None]) -> Costs:
 
 def _client_sizes(run: PlannedRun, algorithm: Algorithm) -> list[int]:
     owned = [examples.copy() for examples in run.partition]
-    return list(map(len, algorithm.arrange(owned, stream(run.seed, "arrange"))))
+    return list(map(len, algorithm.arrange(owned, seeded_rng(run.seed, "arrange"))))
 
 
 def _seconds(run: PlannedRun, costs: Costs, sizes: list[int], cohort: int, done: int) -> float:

@@ -19,7 +19,7 @@ from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.workers.job import Job
 from fedbench.models.measures import saved_activation_bytes
 from fedbench.store.folders import RunFolder
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 
 # CPU time is nearly linear in the number of images, so large ones are timed two at a time.
 MAX_PIXELS_ON_A_CPU = 2 * 224 * 224
@@ -75,7 +75,7 @@ def _measure(worker: ClientWorker, given: ClientInput, size: int) -> Costs:
         return float(np.median(times[1:]))  # The first call is a warm-up.
 
     def gradient() -> None:
-        batch = trainer.loader.training_batch(np.arange(size), stream(0, "probe"))
+        batch = trainer.loader.training_batch(np.arange(size), seeded_rng(0, "probe"))
         trainer.compute_gradient(visit, batch, None)
 
     visit, optimizer = worker.begin_visit(given)
@@ -84,7 +84,7 @@ def _measure(worker: ClientWorker, given: ClientInput, size: int) -> Costs:
     model.module.train()
     return Costs(
         training_image=seconds(gradient) / size,
-        step=seconds(lambda: trainer.update(visit, 0.0, optimizer, None)),
+        step=seconds(lambda: trainer.update(visit, optimizer, None, 0.0)),
         # Sending the weights costs as much as loading them.
         visit=2 * seconds(lambda: worker.begin_visit(given)),
         test_image=seconds(lambda: worker.predict(test_pass)) / size,

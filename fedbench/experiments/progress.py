@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Self
 
 import rich.progress
@@ -11,6 +10,7 @@ from rich.table import Column
 
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.store.folders import OutputFolder
+from fedbench.utils.text import duration
 
 SECONDS_BETWEEN_LINES = 15
 
@@ -122,7 +122,7 @@ class Progress(LiveBars):
 def time_left(seconds: float, timed: int, left: int) -> str:
     if not (timed and left):
         return ""
-    return f", {timedelta(seconds=round(seconds * left / timed))} left"
+    return f", {duration(seconds * left / timed)} left"
 
 
 def titles(runs: Sequence[PlannedRun]) -> dict[str, str]:

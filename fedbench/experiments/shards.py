@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import torch
 
-from fedbench.engine.randomness import restoring_generators
 from fedbench.experiments.planning.inputs import PlannedModel
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.models.measures import count_macs
 from fedbench.store.folders import OutputFolder
 from fedbench.utils.errors import InputError
+from fedbench.utils.randomness import restoring_generators
 
 
 class Shard(NamedTuple):
@@ -57,5 +57,5 @@ def _macs(model: PlannedModel) -> int:
     with restoring_generators(torch.device("cpu")):
         try:
             return count_macs(model.model_spec.build(), model.input_shape)
-        except Exception:  # The run itself will report this error of a plug-in.
+        except (Exception, SystemExit):  # The run itself will report this error of a plug-in.
             return 0

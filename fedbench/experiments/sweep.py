@@ -22,7 +22,7 @@ from fedbench.experiments.workers.factory import make_pool
 from fedbench.experiments.workers.job import Job
 from fedbench.experiments.workers.pool import WorkerPool
 from fedbench.experiments.workers.staging import staging_folder
-from fedbench.report.formats import write_leaderboards
+from fedbench.report.formats import remove_leaderboards, write_leaderboards
 from fedbench.report.results import Results
 from fedbench.report.terminal import make_console
 from fedbench.spec.source import DEFAULT_STUDY, SpecLike, SpecSource, read_spec
@@ -131,6 +131,8 @@ class Sweep:
                 SweepRecord(name=self.source.name, target=self.source.spec.target)
             )
         # The runs of other shards are recorded too, so that the tables show what is missing.
+        if self.missing:  # If training then fails, no older table may pass for this sweep's.
+            remove_leaderboards(self.folder)
         for run in self.plan.runs:
             self.folder.run(run.record.run_id).write_record(run.record)
         for run, state in zip(self.runs, self.states, strict=True):

@@ -1,5 +1,6 @@
 """Everything needed to build the same model again, in this process or in a worker."""
 
+import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -8,10 +9,12 @@ import torch
 from torch import nn
 
 from fedbench.models.norms import replace_norms
+from fedbench.models.state_dicts import calls_any, shared_layers, tensors_of, to_float32
 from fedbench.models.sweep_weights import from_sweep
 from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file, from_hub
 from fedbench.registry.entry import Entry
 from fedbench.registry.lookup import Registry
+from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.choices import expand
 from fedbench.utils.errors import InputError, at, plugin_errors
 from fedbench.utils.paths import Paths
@@ -26,24 +29,37 @@ class ModelSpec:
     # This is the dataset's image shape, if there is a dataset.
     image_shape: tuple[int, int] | None = None
 
+    # The entry returns layers that it keeps, such as a backbone in a global, so builds copy them.
+    is_copied: bool = False
+
     def build(self) -> nn.Module:
         """Build the model with random weights, drawn from torch's global generator."""
-        supplied = {"num_classes": self.num_classes}
-        if size := self._size_argument():
-            supplied["image_size"] = size
-        model = self.entry.call(self.options, **supplied)
-        if not isinstance(model, nn.Module):
-            raise InputError(
-                f"{self.entry.name} should return a torch.nn.Module, not {type(model).__name__}"
-            )
-        model.float()
+        model = copy.deepcopy(self._call_entry()) if self.is_copied else self._call_entry()
         shape = self.input_shape(model)
-        if shape and any(map(nn.parameter.is_lazy, model.state_dict(keep_vars=True).values())):
+        to_float32(model, shape)
+        if shape and any(map(nn.parameter.is_lazy, tensors_of(model).values())):
             with plugin_errors(self.entry.file, "sizing the lazy layers"), torch.no_grad():
                 model.eval()(torch.zeros(2, 3, *shape))
         if self._norm:
             replace_norms(model, self._norm)
         return model.train()
+
+    def isolated(self) -> "ModelSpec":
+        """Return a spec whose models share no tensor, so that training one changes no other."""
+        if is_as_shipped(self.entry.file):
+            return self
+        if not (kept := shared_layers(self._call_entry(), self._call_entry())):
+            return self
+        copied = replace(self, is_copied=True)
+        with plugin_errors(self.entry.file, f"copying the layers that {self.entry.name!r} keeps"):
+            model = copied.build().eval()
+            images = torch.zeros(2, 3, *(self.input_shape(model) or ()))
+            if calls_any(lambda: model(images), kept):
+                raise InputError(
+                    f"{self.entry.name} calls a layer that all of its models share; build that "
+                    "layer inside the function, or call it through `self`"
+                )
+        return copied
 
     def input_shape(self, model: nn.Module) -> tuple[int, int] | None:
         """Return (height, width): the requested size, else the model's own, else the dataset's."""
@@ -69,6 +85,17 @@ class ModelSpec:
                 return fit(weights, model, self.head(model))
             except InputError:
                 return self._fit_with_own_norms(weights, model)
+
+    def _call_entry(self) -> nn.Module:
+        supplied = {"num_classes": self.num_classes}
+        if size := self._size_argument():
+            supplied["image_size"] = size
+        model = self.entry.call(self.options, **supplied)
+        if not isinstance(model, nn.Module):
+            raise InputError(
+                f"{self.entry.name} should return a torch.nn.Module, not {type(model).__name__}"
+            )
+        return model
 
     def _fit_with_own_norms(self, weights: Pretrained, model: nn.Module) -> Pretrained:
         """Fit weights that were trained before `norm` replaced any layer, and tag them as such."""

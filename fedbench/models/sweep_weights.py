@@ -38,6 +38,10 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
             f"{path} has {len(runs)} finished runs of this architecture; give the file of one, "
             f"such as {stored.weights_file}, or delete the others' folders"
         )
+    if not stored.is_intact(stored.weights_file, stored.state()):
+        raise InputError(
+            f"{stored.weights_file} is missing or has changed; delete its folder and train it again"
+        )
     if stored.local_weights_file(0).exists():
         raise InputError(
             f"in {path}, some layers stayed with the clients, so there is no one trained model; "

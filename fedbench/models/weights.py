@@ -13,8 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from fedbench.data.downloads import check_may_download
+from fedbench.models.state_dicts import tensors_of
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import arrays_digest, digest, path_digest
+from fedbench.utils.tensors import as_real
 
 # A head maps each classifier tensor to its dimensions that grow with the number of classes.
 Head = dict[str, set[int]]
@@ -41,7 +43,7 @@ class Pretrained:
     @cached_property
     def digest(self) -> str:
         names = sorted(self.tensors)
-        content = arrays_digest(self.tensors[name].double().numpy() for name in names)
+        content = arrays_digest(as_real(self.tensors[name]).double().numpy() for name in names)
         return digest([names, content])
 
 
@@ -76,7 +78,7 @@ def from_hub(model: nn.Module) -> Pretrained:
 
 def from_file(file: Path) -> Pretrained:
     try:
-        if file.suffix.lower() == ".safetensors":
+        if _is_safetensors(file):
             content: Any = safetensors.torch.load_file(file)
         else:
             with torch.serialization.safe_globals(_HARMLESS):
@@ -98,9 +100,15 @@ def from_file(file: Path) -> Pretrained:
     return Pretrained(f"{file.name} {path_digest(file)[:6]}", tensors)
 
 
+def _is_safetensors(file: Path) -> bool:
+    """Its content tells, because a file in the hub's cache is a link to one with no suffix."""
+    with file.open("rb") as opened:
+        return opened.read(9)[8:] == b"{"
+
+
 def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
     """Return the weights that `model` should load: all of its tensors, or all but its head."""
-    wanted = model.state_dict()
+    wanted = tensors_of(model)
     # Older files hold buffers that today's model derives itself, such as Swin's masks.
     derived = {name for name, _ in model.named_buffers(remove_duplicate=False)} - set(wanted)
     given = {name: tensor for name, tensor in weights.tensors.items() if name not in derived}
@@ -130,10 +138,10 @@ def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
 
 def find_head(model: nn.Module, with_more_classes: nn.Module) -> Head:
     """Find the classifier: the tensors whose shape changes with the number of classes."""
-    other = with_more_classes.state_dict()
+    other = tensors_of(with_more_classes)
     differences = {
         name: _differing_dims(tensor, other.get(name, tensor))
-        for name, tensor in model.state_dict().items()
+        for name, tensor in tensors_of(model).items()
     }
     return {name: dims for name, dims in differences.items() if dims}
 

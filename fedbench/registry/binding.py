@@ -1,21 +1,26 @@
 """From a plug-in's algorithm to the hooks that the engine calls."""
 
-import difflib
-import inspect
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
+from inspect import isawaitable, isgenerator
 from typing import Any
 
-from fedbench.hooks import (
-    FIRST_HOOKS,
-    Algorithm,
-    BoundHooks,
-    hook_names,
-    is_marked,
-    overridden_hooks,
-    own_hooks,
-)
+from torch import Tensor
+
+from fedbench.hooks import Algorithm, BoundHooks, overridden_hooks
 from fedbench.registry.entry import Entry
-from fedbench.utils.errors import InputError, unknown
+from fedbench.registry.idle_code import refuse_idle_code
+from fedbench.registry.options import map_leaves
+from fedbench.registry.sources import is_as_shipped
+from fedbench.utils.errors import InputError
+
+# These hooks work in place. Each has the tensor that it changes: its name, and how to find it.
+_IN_PLACE: dict[str, tuple[str, Callable[..., Tensor]]] = {
+    "adjust_gradient": ("visit.gradient", lambda visit: visit.gradient),
+    "finish_visit": ("visit.weights", lambda visit: visit.weights),
+    "adjust_update": ("update", lambda visit, update: update),
+    "update_server": ("server.weights", lambda server: server.weights),
+}
 
 
 def build_algorithm(entry: Entry, options: Mapping[str, Any]) -> BoundHooks:
@@ -23,23 +28,44 @@ def build_algorithm(entry: Entry, options: Mapping[str, Any]) -> BoundHooks:
         raise InputError(f"{entry.name} should derive from fedbench.Algorithm")
     if isinstance(algorithm, BoundHooks):
         return algorithm
-    _refuse_misnamed_hooks(algorithm)
-    return BoundHooks(overridden_hooks(algorithm))
+    hooks = overridden_hooks(algorithm)
+    if not is_as_shipped(entry.file):
+        refuse_idle_code(algorithm)
+        for name in hooks.keys() & _IN_PLACE.keys():
+            hooks[name] = _refusing_lost_results(hooks[name], type(algorithm).__name__, name)
+    return BoundHooks(hooks)
 
 
-def _refuse_misnamed_hooks(algorithm: Algorithm) -> None:
-    """A method that was meant as a hook would leave the algorithm as FedAvg, in silence."""
-    kind = type(algorithm)
-    # Only the first hooks are compared, so that a later one refuses no helper that worked before.
-    unused = [name for name in FIRST_HOOKS if name not in overridden_hooks(algorithm)]
-    for name, _ in inspect.getmembers(kind, inspect.isfunction):
-        if name.startswith("_") or name in hook_names():
-            continue
-        if is_marked(kind, name):
-            raise InputError(f"{kind.__name__}.{name}: {unknown('hook', name, hook_names())}")
-        cutoff = 0.75 if own_hooks(algorithm) else 0
-        for nearest in difflib.get_close_matches(name, unused, n=1, cutoff=cutoff):
-            raise InputError(
-                f"{kind.__name__}.{name} is not a hook; did you mean {nearest!r}? "
-                "A helper's name starts with an underscore"
-            )
+def _refusing_lost_results(
+    method: Callable[..., Any], owner: str, name: str
+) -> Callable[..., None]:
+    target_name, target_of = _IN_PLACE[name]
+
+    def checked(subject: Any, *others: Any) -> None:
+        written = [target := target_of(subject, *others), *subject.extras.values()]
+        versions = [each._version for each in written]
+        if (returned := method(subject, *others)) is None or returned is target:
+            return
+        has_written = versions != [each._version for each in written]
+        # An in-place operation returns the tensor that it changed, and that is no loss.
+        if not _is_result(returned, len(target), written if has_written else ()):
+            return
+        problem = (
+            f"{owner}.{name} returns a value, which fedbench does not use; change it in place, "
+            f"as in `{target_name}.copy_(result)`"
+        )
+        if target._version == versions[0]:
+            raise TypeError(problem)
+        warnings.warn(problem, stacklevel=1)
+
+    return checked
+
+
+def _is_result(returned: object, size: int, written: Any) -> bool:
+    """Tell a new vector, or a body that has not run, from a number that is returned for a log."""
+    leaves: list[Any] = []
+    map_leaves(dict(returned) if isinstance(returned, Mapping) else returned, leaves.append)
+    arrays = [leaf for leaf in leaves if getattr(leaf, "ndim", 0)]
+    new = [each for each in arrays if not any(each is own for own in written)]
+    is_whole = sum(each.reshape(-1).shape[0] for each in new) >= size
+    return is_whole or isgenerator(returned) or isawaitable(returned)

@@ -1,22 +1,23 @@
 """A named function or class, whose keyword arguments are its options."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import pydantic
-from pydantic_core import to_jsonable_python
 
 from fedbench.data.subsets import sample
+from fedbench.registry.imports import PrivateImports
+from fedbench.registry.options import are_equal, map_leaves, plain, setting_of
 from fedbench.utils.added import Added, Mark, marks_of, without_added
-from fedbench.utils.errors import InputError, plugin_errors
-from fedbench.utils.hashing import path_digest
+from fedbench.utils.errors import InputError, at, plugin_errors
 from fedbench.utils.paths import Paths
 from fedbench.utils.text import first_line
-from fedbench.utils.validation import StrictModel
+from fedbench.utils.validation import StrictModel, as_builtin
 
 Kind = Literal["architecture", "algorithm", "dataset", "partition"]
 
@@ -41,6 +42,10 @@ class Entry:
     plugin: Path | None = None  # Loading this plug-in file registered the entry.
     package: str | None = None  # This installed package registers the entry.
     parts: tuple["Entry", ...] = ()  # A composed algorithm is made of these entries.
+    # A user's plug-in file has these. A built-in and an entry of the program have none.
+    imports: PrivateImports | None = field(default=None, compare=False)
+    # For an entry of the program, these are the digests of the files that its version covers.
+    sources: Mapping[Path, str] = field(default_factory=dict, compare=False)
 
     @property
     def summary(self) -> str:
@@ -65,16 +70,20 @@ class Entry:
 
     def check(self, given: Mapping[str, Any], paths: Paths) -> dict[str, Any]:
         """Validate the given options, fill in the defaults and resolve the paths."""
+        self.activate()
         model = _options_model(self)
         try:
             options = dict(zip(self.defaults, dict(model.check(given)).values(), strict=True))
             for name, value in options.items():
-                if isinstance(value, Path):
-                    options[name] = paths.find(value, name)
+                with at(name):
+                    is_path = isinstance(value, Path)
+                    options[name] = (
+                        paths.find(value) if is_path else map_leaves(value, partial(_leaf, paths))
+                    )
         except InputError as error:
-            field = model.model_fields.get(f"option_{error.key[0]}") if error.key else None
-            if field and field.description:
-                raise InputError(f"{error.problem}. {field.description}", *error.key) from None
+            option = model.model_fields.get(f"option_{error.key[0]}") if error.key else None
+            if option and option.description:
+                raise InputError(f"{error.problem}. {option.description}", *error.key) from None
             raise
         return options
 
@@ -83,14 +92,14 @@ class Entry:
 
     def describe(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Describe the entry for a run's settings. A path is stored as its content's digest."""
-        return {
-            "name": self.name,
-            "version": self.version,
-            "options": {
-                name: path_digest(value) if isinstance(value, Path) else plain(value)
-                for name, value in without_added(options, self.marks(Added)).items()
-            },
-        }
+        described, defaults = {}, self.defaults
+        for name, value in without_added(options, self.marks(Added)).items():
+            with at(name):
+                if self.kind == "dataset":  # The data's own digest sees every change.
+                    described[name] = plain(value)
+                else:
+                    described[name] = setting_of(value, is_default=are_equal(value, defaults[name]))
+        return {"name": self.name, "version": self.version, "options": described}
 
     def common_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options that fedbench applies itself, because the factory lacks them."""
@@ -107,18 +116,25 @@ class Entry:
         }
         with plugin_errors(self.file, f"building the {self.kind} {self.name!r}"):
             own = {name: value for name, value in options.items() if name in parameters}
-            return self.factory(**wanted, **own)
+            self.activate()
+            # It gets its own lists and dicts, since it may change them and others will use them.
+            return self.factory(**wanted, **map_leaves(own, lambda leaf: leaf))
+
+    def activate(self) -> None:
+        """Let its code import its own modules, and not those of another plug-in."""
+        for part in self.parts or [self]:
+            if part.imports:
+                part.imports.activate()
 
 
-def plain(value: Any) -> Any:
-    """Convert an option's value to JSON types. A default may be anything, even a class."""
-    if isinstance(value, set | frozenset):
-        value = sorted(value)
-    return to_jsonable_python(
-        value,
-        inf_nan_mode="strings",
-        fallback=lambda other: getattr(other, "__qualname__", type(other).__qualname__),
-    )
+def _leaf(paths: Paths, value: Any) -> Any:
+    """Resolve one value inside an option."""
+    if isinstance(value, Iterator):
+        raise InputError("is an iterator, which only the first run could use; give a list")
+    if isinstance(value, Path):
+        places = [(paths.folder / value.expanduser()).resolve(), value.resolve()]
+        return next((place for place in places if place.exists()), value)
+    return as_builtin(value)
 
 
 def _default(parameter: inspect.Parameter) -> Any:
@@ -132,8 +148,17 @@ def _any_architecture(norm: Literal["bn", "ln", "gn"] | None = None) -> None: ..
 _COMMON: dict[Kind, Callable[..., Any]] = {"architecture": _any_architecture, "dataset": sample}
 
 
-@cache
+# The keys are weak, because each run loads its plug-ins anew, and those may hold whole models.
+_OPTIONS: WeakKeyDictionary[Entry, dict[str, tuple[Any, Any]]] = WeakKeyDictionary()
+
+
 def _options(entry: Entry) -> dict[str, tuple[Any, Any]]:
+    if entry not in _OPTIONS:
+        _OPTIONS[entry] = _read_options(entry)
+    return _OPTIONS[entry]
+
+
+def _read_options(entry: Entry) -> dict[str, tuple[Any, Any]]:
     with plugin_errors(entry.file, f"reading the options of {entry.name!r}"):
         parameters = dict(inspect.signature(entry.factory, eval_str=True).parameters)
     parameters |= _common(entry)

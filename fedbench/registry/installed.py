@@ -35,6 +35,7 @@ def installed_entries() -> list[Entry]:
             continue
         files = package_files(package := point.module.partition(".")[0])
         facts: dict[str, Any] = {"version": package_digest(package), "package": package}
+        facts["sources"] = {}
         for key in [key for key, entry in program_entries.items() if entry.file in files]:
             found.append(dataclasses.replace(program_entries.pop(key), **facts))
     return found

@@ -3,17 +3,20 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
 
+from fedbench.registry.edits import edited_files, refuse_outdated_modules
 from fedbench.registry.entry import Entry, Kind
-from fedbench.registry.sources import expose_neighbours, files_digest, is_as_shipped
+from fedbench.registry.fingerprint import Fingerprint
+from fedbench.registry.imports import PrivateImports
+from fedbench.registry.sources import code_files, files_digest, is_as_shipped, user_files
 from fedbench.utils.errors import InputError, plugin_errors
 from fedbench.utils.hashing import bytes_digest, digest, path_digest
 
@@ -25,6 +28,7 @@ BUILTIN = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAG
 # The running script or notebook defined these. A spec's plug-ins belong to that spec alone.
 program_entries: dict[tuple[Kind, str], Entry] = {}
 _file_entries: ContextVar[list[Entry] | None] = ContextVar("file_entries", default=None)
+_loaded: dict[Path, tuple[str, list[Entry]]] = {}  # Each file's digest and entries are kept.
 
 
 def architecture(
@@ -126,7 +130,8 @@ def _decorator(
             kind, name, factory, _version(factory, file, version), tuple(aliases), citation, file
         )
         if (collected := _file_entries.get()) is None:
-            program_entries[kind, name.casefold()] = entry
+            sources = {each: path_digest(each) for each in (code_files(file) if file else ())}
+            program_entries[kind, name.casefold()] = dataclasses.replace(entry, sources=sources)
         else:
             if any((each.kind, each.name) == (entry.kind, name) for each in collected):
                 raise InputError(f"two {kind}s in {file} are named {name!r}; rename one")
@@ -140,16 +145,40 @@ def load_file(file: Path) -> list[Entry]:
     """Return the entries that a Python file defines. It runs again only if its code changed."""
     if file.suffix != ".py":
         raise InputError(f"{file} is not a Python file; a plug-in's name ends in .py")
+    from fedbench.utils.randomness import restoring_torch_settings  # It imports torch.
+
     with plugin_errors(file, f"loading {file.name}"):
-        return _run_file(file, files_digest(file))
+        code_digest, entries = _loaded.get(file, ("", []))
+        if not entries or code_digest != files_digest(file) or _has_edited_imports(entries[0]):
+            with restoring_torch_settings():
+                _loaded[file] = files_digest(file), run_file(file)
+        return _loaded[file][1]
 
 
-@cache
-def _run_file(file: Path, code_digest: str) -> list[Entry]:
+def run_file(file: Path) -> list[Entry]:
+    """Run a plug-in file in a new module, and return the entries that it defines."""
+    code_digest = files_digest(file)
     module = ModuleType(f"fedbench_plugin_{digest([str(file), code_digest])}")
     module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    expose_neighbours(file)
+    if is_as_shipped(file):
+        sys.modules[module.__name__], imports = module, None
+        entries = _execute(file, module)
+    else:
+        with (imports := PrivateImports(file, module)).loading(), _seeded():
+            entries = _execute(file, module)
+        refuse_outdated_modules(imports.distant_files)
+
+    def version(entry: Entry) -> str:
+        own = entry.version if entry.file == file else digest([entry.version, code_digest])
+        return _covering(own, imports.distant_files if imports else {})
+
+    return [
+        dataclasses.replace(entry, plugin=file, version=version(entry), imports=imports, sources={})
+        for entry in entries
+    ]
+
+
+def _execute(file: Path, module: ModuleType) -> list[Entry]:
     entries: list[Entry] = []
     token = _file_entries.set(entries)
     try:
@@ -157,14 +186,23 @@ def _run_file(file: Path, code_digest: str) -> list[Entry]:
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     finally:
         _file_entries.reset(token)
-    return [
-        dataclasses.replace(
-            entry,
-            plugin=file,
-            version=entry.version if entry.file == file else digest([entry.version, code_digest]),
-        )
-        for entry in entries
-    ]
+    return entries
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """A layer that is built at the top of a file gets the same weights at every load."""
+    import torch
+
+    from fedbench.utils.randomness import reseed, restoring_generators
+
+    with restoring_generators(torch.device("cpu")):
+        reseed(0, "plug-in")
+        yield
+
+
+def _has_edited_imports(entry: Entry) -> bool:
+    return bool(entry.imports and edited_files(entry.imports.distant_files))
 
 
 def _make_dataclass(algorithm_class: Any) -> None:
@@ -173,6 +211,9 @@ def _make_dataclass(algorithm_class: Any) -> None:
     if "__dataclass_fields__" not in vars(algorithm_class):
         if "__init__" in vars(algorithm_class):
             raise TypeError("an algorithm has no __init__: declare options as `mu: float = 0.1`")
+        for name in inspect.get_annotations(algorithm_class).keys() - vars(algorithm_class):
+            if inspect.isfunction(getattr(algorithm_class, name, None)):
+                setattr(algorithm_class, name, dataclasses.field())  # A later hook is no default.
         doc = algorithm_class.__doc__
         dataclasses.dataclass(frozen=True, kw_only=True)(algorithm_class)
         algorithm_class.__doc__ = doc
@@ -196,8 +237,21 @@ def _version(factory: Callable[..., Any], file: Path | None, declared: int | Non
 
 
 def versioned(entry: Entry) -> Entry:
-    """Give a version to an entry with no file: the digest of its pickle at this moment."""
-    if entry.version:
+    """Complete the version of an entry of the program, with the code that it uses at this moment.
+
+    An entry that is in no file, as in a notebook, starts from the digest of its pickle.
+    """
+    if entry.plugin or entry.package or entry.kind == "partition":
         return entry
-    with plugin_errors(None, f"taking the digest of {entry.name!r}, which is in no file,"):
-        return dataclasses.replace(entry, version=bytes_digest(cloudpickle.dumps(entry.factory)))
+    with plugin_errors(None, f"taking the digest of {entry.name!r}"):
+        version = entry.version or bytes_digest(cloudpickle.dumps(entry.factory))
+        packages = user_files(Fingerprint(entry.factory).packages).values()
+    # The program itself travels to the workers as code, so a later edit to it changes no run.
+    used = {file: path_digest(file) for files in packages for file in files if file != entry.file}
+    refuse_outdated_modules(used)
+    uncovered = {file: found for file, found in used.items() if entry.sources.get(file) != found}
+    return dataclasses.replace(entry, version=_covering(version, uncovered), sources=used)
+
+
+def _covering(version: str, files: Mapping[Path, str]) -> str:
+    return digest([version, sorted(files.values())]) if files else version

@@ -3,10 +3,14 @@
 import ast
 import importlib.util
 import sys
-from functools import cache
+import sysconfig
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from pathlib import Path
 
 from fedbench.utils.hashing import DIGEST_LENGTH, digest, path_digest
+
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def files_digest(file: Path) -> str:
@@ -42,7 +46,7 @@ def code_files(file: Path) -> set[Path]:
         if current in found:
             continue
         found.add(current)
-        for name in _imported_names(current) - {"fedbench"}:
+        for name in imported_names(current) - {"fedbench"}:
             if (module := file.with_name(f"{name}.py")).is_file():
                 waiting.append(module)
             elif (package := file.with_name(name)).is_dir():
@@ -50,14 +54,38 @@ def code_files(file: Path) -> set[Path]:
     return found
 
 
-def expose_neighbours(file: Path) -> None:
-    """Let `file` import the modules beside it. Drop earlier imports, which may be out of date."""
-    others = code_files(file) - {file}
-    if names := {other.relative_to(file.parent).parts[0].removesuffix(".py") for other in others}:
-        sys.path.insert(0, str(file.parent))
-        importlib.invalidate_caches()
-        for module in [module for module in sys.modules if module.partition(".")[0] in names]:
-            del sys.modules[module]
+def user_files(names: Iterable[str]) -> dict[str, set[Path]]:
+    """Return the files of each of these packages that the user wrote, and of those they import."""
+    found: dict[str, set[Path]] = {}
+    seen, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop()) not in seen and is_user_package(name):
+            found[name] = package_files(name)
+            waiting += [other for file in found[name] for other in imported_names(file)]
+        seen.add(name)
+    return found
+
+
+def is_user_package(name: str) -> bool:
+    """Tell whether it is neither installed, nor Python's own, nor fedbench, nor the program."""
+    if name in ("fedbench", "__main__") or name in sys.stdlib_module_names:
+        return False
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # A module that was made in memory has no spec.
+        return False
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return any(is_user_file(Path(place)) for place in places)
+
+
+def is_user_file(file: Path) -> bool:
+    is_installed = {"site-packages", "dist-packages"} & set(file.parts)
+    return file.is_absolute() and not is_installed and not file.is_relative_to(_STANDARD_LIBRARY)
+
+
+def imported_names(file: Path, *, only_in_functions: bool = False) -> set[str]:
+    """Return the top-level packages that the file's import statements name."""
+    return _imported_names(file.read_bytes(), only_in_functions)
 
 
 @cache
@@ -66,9 +94,16 @@ def _shipped_digests() -> set[str]:
     return {line[:DIGEST_LENGTH] for line in lines}
 
 
-def _imported_names(file: Path) -> set[str]:
+@lru_cache(maxsize=4096)
+def _imported_names(source: bytes, only_in_functions: bool) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:  # Importing the file will report it, with its line.
+        return set()
+    if only_in_functions:
+        nodes = [each for at in nodes if isinstance(at, ast.FunctionDef) for each in ast.walk(at)]
     names: set[str] = set()
-    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+    for node in nodes:
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

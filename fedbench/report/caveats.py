@@ -32,6 +32,7 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
         yield Inequality(
             "Unequal partitions: some entries with one seed did not have the same clients."
         )
+    yield from _unequal_code(cells)
     yield from _tuning(cells)
     yield from _unequal("train", cells, partial(_untuned_settings, "train"))
     for kind in ("architecture", "algorithm"):
@@ -63,6 +64,16 @@ def _copies(cells: Sequence[CellResult]) -> Iterator[str]:
         architectures[algorithms].append(duplicates[0].record.labels.architecture)
     for algorithms, names in architectures.items():
         yield f"{algorithms} share their runs, since they compute the same for {listed(names)}."
+
+
+def _unequal_code(cells: Sequence[CellResult]) -> Iterator[str]:
+    for kind in ("architecture", "algorithm"):
+        users: dict[str, dict[CellResult, str]] = defaultdict(dict)
+        for cell in cells:
+            for name, version in cell.record.versions(kind).items():
+                users[name][cell] = f"version {version[:6]}"
+        for name, versions in users.items():
+            yield from _differences(f"code of {name}", list(versions), list(versions.values()))
 
 
 def _devices(cell: CellResult) -> str:
@@ -113,6 +124,7 @@ def _untuned_settings(section: str, cell: CellResult) -> dict[str, Any]:
     settings = dict(cell.record.settings[section])
     settings = dict(settings.pop("options", {})) | settings
     tuned = cell.record.tuning.keys if cell.record.tuning else ()
+    settings.pop("version", None)  # `_unequal_code` compares it.
     return {
         name: "tuned" if f"{section}.{name}".casefold() in tuned else value
         for name, value in settings.items()

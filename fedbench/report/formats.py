@@ -75,6 +75,11 @@ def write_leaderboards(folder: OutputFolder) -> None:
     write_atomically(folder.path / "leaderboard.csv", as_csv(report).encode())
 
 
+def remove_leaderboards(folder: OutputFolder) -> None:
+    for name in ("leaderboard.md", "leaderboard.csv"):
+        (folder.path / name).unlink(missing_ok=True)
+
+
 def _records(report: Report) -> Iterator[dict[str, Any]]:
     """Yield a flat record for each cell. Its accuracy, rounds and TMS are not rounded."""
     for section in report.sections:

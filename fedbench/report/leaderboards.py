@@ -12,7 +12,7 @@ from fedbench.report.ranking import Ranking
 from fedbench.report.table import Table, TableCell, matrix
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import RunRecord, SweepRecord
-from fedbench.store.runs import StoredRun, read_runs
+from fedbench.store.runs import StoredRun, count_unreadable, read_runs
 from fedbench.utils.hashing import digest
 from fedbench.utils.text import count
 
@@ -40,7 +40,9 @@ class Report:
 
 def build_report(folder: OutputFolder, target: float | None = None) -> Report:
     sweep_record = folder.sweep_record().model_copy(update={"target": folder.target(target)})
-    return report_on(sweep_record, read_runs(folder, whole_curves=False))
+    runs = read_runs(folder, whole_curves=False)
+    sweep_record.unreadable += count_unreadable(folder, runs)
+    return report_on(sweep_record, runs)
 
 
 def report_on(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Report:
@@ -64,6 +66,8 @@ def report_on(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Report:
     notes = []
     if superseded := sweep_record.left_out + sum(run.superseded for run in runs):
         notes.append(f"Left out: {superseded} of the runs, whose settings a later sweep replaced.")
+    if lost := sweep_record.unreadable:
+        notes.append(f"Left out: {lost} of the runs, whose run.json is damaged or missing.")
     return Report(sweep_record.name, target, sections, notes)
 
 

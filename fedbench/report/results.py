@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedbench.store.folders import OutputFolder
+from fedbench.store.folders import OutputFolder, RunFolder
 from fedbench.store.runs import IMBALANCE_METRICS, StoredRun, read_runs
 from fedbench.utils.errors import InputError, unknown
 
@@ -155,15 +155,20 @@ class Results:
             model = fedbench.create_model("resnet", 10, size="nano")
             model.load_state_dict(results.weights(results.runs.run_id[0]))
         """
-        run, folder = self._run(run_id), self._folder.run(run_id)
+        run = self._run(run_id)
         if run.state.status != "done":
             raise InputError(f"run {run_id} has no final weights: it is {run.state.status}")
-        weights = _read_weights(folder.weights_file)
+        folder = run.folder or self._folder.run(run_id)
+        weights = _read_tensors(run, folder.weights_file)
         if client is None:
             return weights
-        if not 0 <= client < (clients := len(run.record.client_sizes)):
+        first = folder.local_weights_file(0)
+        has_local = first.exists() or first.name in run.state.file_digests
+        # An algorithm that pools the data has fewer clients with tensors than the partition has.
+        clients = (has_local and run.state.clients) or len(run.record.client_sizes)
+        if not 0 <= client < clients:
             raise InputError(f"should be from 0 to {clients - 1}, not {client}", "client")
-        local = _read_weights(file) if (file := folder.local_weights_file(client)).exists() else {}
+        local = _read_tensors(run, folder.local_weights_file(client)) if has_local else {}
         return {name: local.get(f"{client}/{name}", tensor) for name, tensor in weights.items()}
 
     def _run(self, run_id: str) -> StoredRun:
@@ -202,11 +207,13 @@ def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Resu
     return results
 
 
-def _read_weights(file: Path) -> dict[str, "Tensor"]:
+def _read_tensors(run: StoredRun, file: Path) -> dict[str, "Tensor"]:
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
     try:
+        if file.exists() and not RunFolder(file.parent).is_intact(file, run.state):
+            raise OSError("it has changed since the run wrote it")
         return load_file(file)
     except (OSError, SafetensorError) as error:
         raise InputError(

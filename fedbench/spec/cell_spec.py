@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fedbench.registry.entry import plain
+from fedbench.registry.options import are_equal, map_leaves, plain
 from fedbench.spec.cells import Cell
 from fedbench.spec.choices import Choice
 from fedbench.spec.source import SpecSource
@@ -15,7 +15,7 @@ def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], list[str]
 
     def written(value: Any) -> Any:
         if not isinstance(value, Path):
-            return plain(value)
+            return value
         files.append(
             value.relative_to(root).as_posix() if value.is_relative_to(root) else value.name
         )
@@ -23,9 +23,11 @@ def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], list[str]
 
     def entry(choice: Choice) -> dict[str, Any]:
         defaults = choice.entry.defaults
-        options = {name: v for name, v in choice.options.items() if v != defaults[name]}
+        options = {
+            name: v for name, v in choice.options.items() if not are_equal(v, defaults[name])
+        }
         options |= {"pretrained": choice.pretrained} if choice.pretrained else {}
-        own = {name: written(value) for name, value in options.items()}
+        own = {name: plain(map_leaves(value, written)) for name, value in options.items()}
         return {"name": choice.entry.name, "label": choice.label, **own}
 
     plugins = [

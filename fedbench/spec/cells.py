@@ -14,6 +14,7 @@ from fedbench.spec.ranges import Range
 from fedbench.spec.recipe import OPTIMIZER_RANGES, Train
 from fedbench.spec.schema import SECTIONS, When
 from fedbench.spec.source import SpecSource
+from fedbench.utils.added import Added
 from fedbench.utils.errors import InputError, Key, at, unknown
 from fedbench.utils.paths import Paths
 from fedbench.utils.validation import as_list, match_case
@@ -33,7 +34,7 @@ class Cell:
 
     def matches(self, when: When) -> bool:
         return self.architecture.has_options(when.architecture_options) and all(
-            any(name.casefold() in getattr(self, kind).names for name in wanted)
+            any(getattr(self, kind).is_called(name) for name in wanted)
             for kind in KINDS
             if (wanted := getattr(when, kind))
         )
@@ -122,7 +123,9 @@ class Cells:
             raise InputError(
                 f"has over {MAX_ENTRIES:,} entries; make its grids smaller", f"{kind}s"
             )
-        return choices
+        entries = {choice.entry for choice in choices}
+        older = {n.casefold() for each in entries for n in each.defaults.keys() - each.marks(Added)}
+        return [replace(c, yielded=frozenset(older & c.entry.marks(Added).keys())) for c in choices]
 
     def _check_names(self) -> None:
         partitions = [choice.partition for choice in self.datasets if choice.partition]
@@ -131,7 +134,7 @@ class Cells:
             valid = set(self._registry.names(kind)).union(*(choice.names for choice in choices))
             for key, when in self._unused.items():
                 for name in getattr(when, kind) or ():
-                    if name.casefold() not in valid:
+                    if name.casefold() not in valid and not any(c.is_called(name) for c in choices):
                         problem = unknown(f"{kind} or label", name, sorted(valid))
                         raise InputError(problem, *key, kind)
         for key, when in self._unused.items():

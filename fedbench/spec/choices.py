@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from fedbench.registry.entry import Entry, Kind, plain
+from fedbench.registry.entry import Entry, Kind
 from fedbench.registry.lookup import Registry
+from fedbench.registry.options import are_equal, paths_in, plain
 from fedbench.spec.display import show_options
 from fedbench.utils.errors import InputError, Key, at, unknown
 from fedbench.utils.paths import Paths
@@ -45,6 +46,8 @@ class Choice:
     gridded: tuple[str, ...] = ()
     pretrained: bool | Path = False
     partition: "Choice | None" = None
+    # Another entry of the spec had these options before this one gained them. Rules mean its own.
+    yielded: frozenset[str] = frozenset()
 
     @property
     def label(self) -> str:
@@ -55,15 +58,19 @@ class Choice:
     def names(self) -> set[str]:
         """Return every name by which `when` can refer to this choice."""
         names = (self.entry.name, *self.entry.aliases, self.label, self.spec_label)
-        orders = itertools.permutations(part.name for part in self.entry.parts)
-        return {name.casefold() for name in (*names, *map("+".join, orders)) if name}
+        return {name.casefold() for name in names if name}
+
+    def is_called(self, name: str) -> bool:
+        """A composition's parts may be named in any order."""
+        parts = sorted(part.name.casefold() for part in self.entry.parts)
+        return name.casefold() in self.names or sorted(name.casefold().split("+")) == parts
 
     @property
     def place(self) -> tuple[Key, int]:
         return self.key, self.grid_position
 
     def has_options(self, wanted: Mapping[str, Any]) -> bool:
-        own = plain(self.options)
+        own = plain({name: v for name, v in self.options.items() if name not in self.yielded})
         return all(
             name in own
             and any(match_case(each, [own[name]]) == own[name] for each in [value, *as_list(value)])
@@ -74,14 +81,14 @@ class Choice:
         options = match_key_case(given, _option_names(self.entry))
         pretrained = _take_pretrained(self.entry, options, paths, self.pretrained)
         defaults = self.entry.defaults
-        earlier = {name: value for name, value in self.options.items() if value != defaults[name]}
+        earlier = {name: v for name, v in self.options.items() if not are_equal(v, defaults[name])}
         checked = self.entry.check(earlier | options, paths)
         return replace(self, options=checked, pretrained=pretrained)
 
     def with_override(self, given: Mapping[str, Any], paths: Paths) -> "Choice":
         """Apply an override, and update the label so that it shows no replaced value."""
         after = self.with_options(given, paths)
-        changed = {name: v for name, v in after.options.items() if v != self.options[name]}
+        changed = {n: v for n, v in after.options.items() if not are_equal(v, self.options[n])}
         shown = {name: changed.get(name, value) for name, value in self.shown.items()}
         return replace(after, shown=shown, overridden=self.overridden | changed)
 
@@ -115,10 +122,10 @@ def expand(kind: Kind, raw: Any, key: Key, registry: Registry, paths: Paths) -> 
             choice = Choice(entry, entry.defaults, key, position, heading.label)
             choice = choice.with_options(options, paths)
         shown = {
-            name: options[name] if isinstance(value, Path) else value
+            name: options[name] if paths_in(value) else value
             for name, value in choice.options.items()
             if name in options and (name in grid or not heading.label)
-            if heading.label or value != entry.defaults[name]
+            if heading.label or not are_equal(value, entry.defaults[name])
         }
         choice = replace(choice, shown=shown, gridded=tuple(grid))
         if partition is None:

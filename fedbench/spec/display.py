@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from fedbench.registry.entry import plain
+from fedbench.registry.options import map_leaves, plain
 
 
 def show_options(options: Mapping[str, Any]) -> str:
@@ -19,7 +19,12 @@ def show_mapping(values: Mapping[str, Any]) -> str:
 
 def show_value(value: Any) -> str:
     """Format a value as it is written in a spec. An absolute path shows only its last part."""
-    value = plain(value)
+    value = map_leaves(plain(value), _without_folders)
     if not isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
-    return PurePath(value).name if PurePath(value).is_absolute() else value
+    return value
+
+
+def _without_folders(value: Any) -> Any:
+    is_absolute = isinstance(value, str) and PurePath(value).is_absolute()
+    return PurePath(value).name if is_absolute else value

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator
 
 from fedbench.utils.errors import InputError
-from fedbench.utils.validation import StrictModel, match_key_case
+from fedbench.utils.validation import StrictModel, as_builtin, match_key_case
 
 MAX_CHOICES = 100
 
@@ -57,7 +57,7 @@ def _read(given: Any) -> Range | list[Any] | None:
     if given is None or isinstance(given, Range):
         return given
     if isinstance(given, list | tuple):
-        if len(given) == 2 and all(type(each) in (int, float) for each in given):
+        if len(given) == 2 and all(type(as_builtin(each)) in (int, float) for each in given):
             raise InputError(
                 f"could be a range or two choices; write {{low: {given[0]}, high: {given[1]}}} "
                 f"or {{choices: {list(given)}}}"

@@ -39,6 +39,7 @@ def _area_range(area: tuple[float, float]) -> tuple[float, float]:
 
 
 Count = Annotated[int, Field(ge=1)]
+Repeats = Annotated[int, Field(ge=1, le=10**9)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -70,8 +71,8 @@ def _from_pipeline(given: Any) -> Any:
 
 
 class Train(StrictModel):
-    rounds: Count = 100
-    local_epochs: Count = 1
+    rounds: Repeats = 100
+    local_epochs: Repeats = 1
     clients_per_round: Count | None = None
     batch_size: Count = 32
     micro_batch_size: Count | None = None

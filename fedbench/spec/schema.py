@@ -1,5 +1,6 @@
 """The keys of a spec, with their types, bounds and defaults."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,6 +14,7 @@ from fedbench.utils.validation import StrictModel, as_list
 Item = TypeVar("Item")
 ObjectiveName = Literal["accuracy", "rounds-to-target", "pareto"]
 Mode = Literal["full", "cheap"]
+MAX_SEEDS = 100_000
 # Overrides and tuning can change these parts of a cell.
 SECTIONS = ("train", "architecture", "algorithm")
 
@@ -20,6 +22,21 @@ SECTIONS = ("train", "architecture", "algorithm")
 def _distinct(seeds: list[int]) -> list[int]:
     if len(set(seeds)) < len(seeds):
         raise InputError("a seed is repeated, and would be counted twice; list each once")
+    return seeds
+
+
+def _with_ranges(given: Any) -> Any:
+    """Expand `0-4` or `0..4` into five seeds."""
+    if not isinstance(given, list | str):
+        return given
+    seeds: list[Any] = []
+    for each in as_list(given):
+        if not (ends := re.fullmatch(r"(\d{1,18}) *(?:-|\.\.) *(\d{1,18})", str(each))):
+            seeds.append(each)
+        elif 0 <= int(ends[2]) - int(ends[1]) < MAX_SEEDS - len(seeds):
+            seeds += range(int(ends[1]), int(ends[2]) + 1)
+        else:
+            raise InputError(f"{each} should run upwards, over at most {MAX_SEEDS:,} seeds")
     return seeds
 
 
@@ -32,6 +49,9 @@ def check_target(target: float) -> float:
 Fraction = Annotated[float, AfterValidator(check_target)]
 AnyNumberOf = Annotated[list[Item], BeforeValidator(as_list), Field(default_factory=list)]
 OneOrMore = Annotated[list[Item], BeforeValidator(as_list), Field(min_length=1)]
+Seeds = Annotated[
+    list[int], Field(min_length=1), BeforeValidator(_with_ranges), AfterValidator(_distinct)
+]
 
 
 class When(StrictModel):
@@ -136,7 +156,7 @@ class Spec(StrictModel):
     architectures: OneOrMore[Any]
     algorithms: OneOrMore[Any]
     exclude: AnyNumberOf[When]
-    seeds: Annotated[list[int], Field(min_length=1), AfterValidator(_distinct)] = Field([0])
+    seeds: Seeds = Field([0])
     target: Fraction = 0.9
     train: Train = Train()
     overrides: AnyNumberOf[Override]

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from fedbench.utils.errors import InputError
+from fedbench.utils.validation import TypedFloat, TypedInt
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**18, 32, 100_000
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
@@ -48,29 +49,51 @@ class _Loader(yaml.SafeLoader):
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
-        seen: set[Hashable] = set()
+        seen: dict[Hashable, str] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 continue
-            if key.value in seen:
-                raise InputError(
-                    f"line {key.start_mark.line + 1}: the key {key.value!r} is repeated; keep one"
-                )
-            seen.add(key.value)
+            if key.tag == _TAG + "bool" and key.value.casefold() not in ("true", "false"):
+                key.tag = _TAG + "str"  # `no` and `on` are names here, as of a country or a site.
+            meaning = key.value if key.tag == _TAG + "merge" else self.construct_object(key)
+            if meaning in seen:
+                line, first = key.start_mark.line + 1, seen[meaning]
+                problem = "is repeated; keep one"
+                if first != key.value:
+                    problem = f"means the same as {first!r}; put both in quotes"
+                raise InputError(f"line {line}: the key {key.value!r} {problem}")
+            seen[meaning] = key.value
             is_text = key.value.casefold() in _TEXT_KEYS and isinstance(value, yaml.ScalarNode)
             if is_text and value.tag != _TAG + "null":
                 value.tag = _TAG + "str"
         return node
 
 
-def _construct_int(loader: _Loader, node: Any) -> int | str:
+def _construct_int(loader: _Loader, node: Any) -> Any:
     # YAML 1.1 reads 010 as eight and 1:30 as ninety.
     if node.value.lstrip("+-").isdecimal():
-        return int(node.value)
-    return str(node.value) if ":" in node.value else loader.construct_yaml_int(node)
+        return _remembering(TypedInt, int(node.value), node.value)
+    if ":" in node.value:
+        return str(node.value)
+    return _remembering(TypedInt, loader.construct_yaml_int(node), node.value)
+
+
+def _construct_float(loader: _Loader, node: Any) -> Any:
+    if ":" in node.value:
+        return str(node.value)
+    return _remembering(TypedFloat, loader.construct_yaml_float(node), node.value)
+
+
+def _remembering(kind: type[TypedInt | TypedFloat], number: float, text: str) -> Any:
+    if str(number) == text:
+        return number
+    typed = kind(number)
+    typed.text = text
+    return typed
 
 
 _Loader.add_constructor(_TAG + "int", _construct_int)
+_Loader.add_constructor(_TAG + "float", _construct_float)
 _Loader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver(_TAG + "float", _EXPONENT, list("-+.0123456789"))
 
@@ -80,6 +103,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_implicit_resolver(_TAG + "float", _EXPONENT, list("-+.0123456789"))
+_Dumper.add_representer(TypedInt, lambda out, n: out.represent_scalar(_TAG + "int", n.text))
+_Dumper.add_representer(TypedFloat, lambda out, n: out.represent_scalar(_TAG + "float", n.text))
 
 
 def write_yaml(value: Any) -> str:
@@ -104,7 +129,11 @@ def parse_yaml(content: bytes | str) -> Any:
         raise InputError("this is not UTF-8 text; save the spec as UTF-8") from None
     except InputError:
         raise
-    except (ValueError, KeyError) as error:  # PyYAML raises these for `0x_` or `!!bool maybe`.
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+    ) as error:  # PyYAML's, as for `!!bool maybe`.
         raise InputError(f"a value cannot be read ({error}); put it in quotes") from None
 
 

@@ -61,7 +61,8 @@ class Checkpoint:
             if not _is_intact(file):
                 continue
             contents = _Contents.read(file)
-            if all(_is_intact(folder / name) for name in contents.files.values()):
+            is_ours = contents.state.run_id in (None, self._folder.path.name)
+            if is_ours and all(_is_intact(folder / name) for name in contents.files.values()):
                 resumed, self._files = contents.state, contents.files
                 self._committed = {file.name, *contents.files.values()}
                 break
@@ -71,7 +72,7 @@ class Checkpoint:
                 f"resumes from round {resumed.rounds_done + 1}",
                 stacklevel=1,
             )
-        self._older = {file.name for file in folder.iterdir()} - self._committed
+        self._older = {file.name for file in folder.iterdir() if file.is_file()} - self._committed
         return resumed
 
     def __iter__(self) -> Iterator[int]:
@@ -123,12 +124,15 @@ class Checkpoint:
         if self._saved_bytes > NEGLIGIBLE_BYTES:
             self._due += min(took / MAX_SHARE_OF_TIME, MAX_SECONDS_APART)
 
-    def save_final_weights(self, weights: Tensors, local_weights: Iterable[Tensors]) -> None:
-        write_atomically(self._folder.weights_file, safetensors.torch.save(weights))
-        by_file = groupby(enumerate(local_weights), lambda c: self._folder.local_weights_file(c[0]))
+    def save_final_weights(
+        self, weights: Tensors, local_weights: Iterable[Tensors], state: RunState
+    ) -> None:
+        folder = self._folder
+        folder.write_final(folder.weights_file, safetensors.torch.save(weights), state)
+        by_file = groupby(enumerate(local_weights), lambda each: folder.local_weights_file(each[0]))
         for file, clients in by_file:
             if local := {f"{k}/{name}": each for k, own in clients for name, each in own.items()}:
-                write_atomically(file, safetensors.torch.save(local))
+                folder.write_final(file, safetensors.torch.save(local), state)
 
     def finish(self, state: RunState) -> None:
         self._folder.commit(state)

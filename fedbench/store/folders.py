@@ -12,6 +12,7 @@ from fedbench.spec.schema import check_target
 from fedbench.store.records import DamagedFile, RunRecord, RunState, SweepRecord
 from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError, at
+from fedbench.utils.hashing import bytes_digest, path_digest
 from fedbench.utils.text import first_line
 
 SWEEP_FILE = "fedbench.json"
@@ -50,9 +51,13 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         record.write(self.path / "run.json")
 
-    def state(self) -> RunState:
+    def state(self, run_id: str | None = None) -> RunState:
+        """Read the state of the run that the folder is named for, or else of `run_id`."""
         file = self.path / "state.json"
-        return RunState.read(file) if file.exists() else RunState()
+        state = RunState.read(file) if file.exists() else RunState()
+        if state.run_id not in (None, run_id or self.path.name):
+            raise DamagedFile(f"{file} belongs to run {state.run_id}; run its sweep again")
+        return state
 
     def state_or_new(self) -> RunState:
         """Return the state, or a new one if it is damaged. The run then resumes or restarts."""
@@ -62,11 +67,22 @@ class RunFolder:
             return RunState()
 
     def commit(self, state: RunState, *, flush: bool = True) -> None:
+        state.run_id = self.path.name
         state.write(self.path / "state.json", flush=flush)
 
     def is_whole(self) -> bool:
         """Tell whether a finished run still has its weights. A diverged run needs none."""
-        return self.weights_file.exists() or self.state().status == "diverged"
+        state = self.state()
+        return state.status == "diverged" or self.is_intact(self.weights_file, state)
+
+    def is_intact(self, file: Path, state: RunState) -> bool:
+        """Tell whether a file of final tensors is there, and is as the run wrote it."""
+        written = state.file_digests.get(file.name)  # The first release recorded none.
+        return file.is_file() and written in (None, path_digest(file))
+
+    def write_final(self, file: Path, content: bytes, state: RunState) -> None:
+        write_atomically(file, content)
+        state.file_digests[file.name] = bytes_digest(content)
 
     def mark_failed(self, summary: str, details: str) -> None:
         """Record a failure, and keep committed rounds for a retry. The caller holds the lock."""
@@ -116,7 +132,7 @@ class OutputFolder:
         return RunFolder(self.path / "runs" / run_id)
 
     def runs(self) -> Iterator[RunFolder]:
-        return (RunFolder(file.parent) for file in self.path.glob("runs/*/run.json"))
+        return (RunFolder(file.parent) for file in sorted(self.path.glob("runs/*/run.json")))
 
     def sweep_record(self) -> SweepRecord:
         if not (self.path / SWEEP_FILE).is_file():

@@ -25,8 +25,8 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        content = file.read_bytes()
         try:
+            content = file.read_bytes()
             # Our files start with their format. This test avoids parsing a long curve twice.
             is_known = content.startswith(b'{"format":%d,' % FORMAT)
             if not is_known and (found := Record.model_validate_json(content).format) > FORMAT:
@@ -38,6 +38,8 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
             raise DamagedFile(
                 f"{file} is damaged ({error.errors()[0]['msg']}); run its sweep again"
             ) from None
+        except OSError as error:
+            raise DamagedFile(f"{file} cannot be read ({error.strerror}); remove it") from None
 
     def write(self, file: Path, *, flush: bool = True) -> None:
         write_atomically(file, self.model_dump_json().encode(), flush=flush)
@@ -49,6 +51,7 @@ class SweepRecord(Record):
     name: str
     target: float
     left_out: int = 0  # This counts the superseded runs that a published site omits.
+    unreadable: int = 0  # This counts the runs whose records were damaged when it was published.
 
 
 class Labels(BaseModel, frozen=True):
@@ -107,6 +110,21 @@ class RunRecord(Record):
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
     files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
 
+    def versions(self, kind: str) -> dict[str, str]:
+        """Return the version of its architecture or algorithm, or of each part of a composition."""
+        name, version = self.settings[kind]["name"], self.settings[kind].get("version", "")
+        names, versions = name.split("+"), version.split("+")
+        is_composed = len(names) == len(versions)
+        return dict(zip(names, versions, strict=True)) if is_composed else {name: version}
+
+    @pydantic.field_validator("settings")
+    @classmethod
+    def _has_every_part(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        parts = (settings.get(name) for name in (*Labels.model_fields, "train"))
+        if "seed" not in settings or not all(isinstance(part, dict) for part in parts):
+            raise ValueError("a part of its settings is missing")
+        return settings
+
     @pydantic.model_validator(mode="after")
     def _migrate_weights_tag(self) -> Self:
         """The first release kept the tag only in the architecture's label."""
@@ -141,6 +159,16 @@ class RunState(Record):
     declined_paths: dict[str, str] = Field(default_factory=dict)
     same_as: str | None = None  # This names the duplicate run whose result was copied.
     error: str | None = None
+    run_id: str | None = None  # With it, a file that was copied from another run is noticed.
+    file_digests: dict[str, str] = Field(default_factory=dict)  # These are the final tensors'.
+
+    @pydantic.model_validator(mode="after")
+    def _has_whole_curve(self) -> Self:
+        if self.status == "done" and not (self.curve.get("round") and self.curve.get("accuracy")):
+            raise ValueError("it is done, and has no curve")
+        if len(set(map(len, self.curve.values()))) > 1:
+            raise ValueError("the columns of its curve differ in length")
+        return self
 
     @property
     def is_final(self) -> bool:
@@ -156,4 +184,6 @@ class RunState(Record):
         return self.curve.get(name) or [math.nan] * len(self.curve.get("round", ()))
 
     def add_to_curve(self, row: Mapping[str, float]) -> None:
-        self.curve |= {name: [*self.column(name), value] for name, value in row.items()}
+        self.curve = {
+            name: [*self.column(name), row.get(name, math.nan)] for name in {**self.curve, **row}
+        }

@@ -1,9 +1,12 @@
 """Stored runs, and the metrics of a single run."""
 
 import gc
+import itertools
 import math
+import re
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +14,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbench.store.folders import OutputFolder
-from fedbench.store.records import Labels, RunRecord, RunState
+from fedbench.store.folders import OutputFolder, RunFolder
+from fedbench.store.records import DamagedFile, Labels, RunRecord, RunState
 
 # If classes or clients differ in size, accuracy alone hides the small ones.
 IMBALANCE_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
+OLDER_CODE = " [older code]"
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class StoredRun:
     record: RunRecord
     state: RunState
     superseded: bool  # It is True if a later sweep replaced this run in the tables.
+    folder: RunFolder | None = None
 
     @property
     def seed(self) -> int:
@@ -84,14 +89,13 @@ def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[Stored
     With `whole_curves=False`, most columns keep only their last value. That is enough for tables,
     and faster.
     """
-    records = [run.record() for run in folder.runs()]
-    records.sort(key=lambda record: (-record.listed_at, record.position))
+    found = sorted(_find_records(folder), key=lambda each: (-each[0].listed_at, each[0].position))
     latest: dict[str, RunRecord] = {}
     current: dict[Labels, set[str]] = defaultdict(set)
     newest: dict[Labels, float] = {}
     run_id_by_seed: dict[tuple[str, int], str] = {}
     runs = []
-    for record in records:
+    for record, home in found:
         # Seeds that the latest sweep did not name still belong to its cell.
         record.labels = latest.setdefault(record.settings_id, record).labels
         # A published folder may hold several settings under one label, all listed at once.
@@ -102,8 +106,49 @@ def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[Stored
             record.settings_id in current[record.labels]
             and run_id_by_seed.setdefault(settings_and_seed, record.run_id) == record.run_id
         )
-        state = folder.run(record.run_id).state()
+        try:
+            state = home.state(record.run_id)
+        except DamagedFile as damage:
+            warnings.warn(f"{damage}. Until then it counts as unfinished", stacklevel=1)
+            state = RunState()
         for name in () if whole_curves else state.curve.keys() - {"round", "accuracy"}:
             del state.curve[name][:-1]
-        runs.append(StoredRun(record, state, not is_current))
+        runs.append(StoredRun(record, state, not is_current, home))
+    _mark_older_code([run.record for run in runs if not run.superseded])
     return runs
+
+
+def count_unreadable(folder: OutputFolder, runs: Sequence[StoredRun]) -> int:
+    """Count the run folders that hold a result and gave none of `runs`, so tables can say so."""
+    read = {run.folder.path.name for run in runs if run.folder}
+    names = (file.parent.name for file in folder.path.glob("runs/*/state.json"))
+    return sum(name not in read and bool(re.fullmatch("[0-9a-f]{16}", name)) for name in names)
+
+
+def _find_records(folder: OutputFolder) -> list[tuple[RunRecord, RunFolder]]:
+    """Each run counts once: from the folder with its name, or else from one that was renamed."""
+    found: dict[str, tuple[RunRecord, RunFolder]] = {}
+    for home in folder.runs():
+        try:
+            record = home.record()
+        except DamagedFile as damage:
+            warnings.warn(f"{damage}. Until then it is left out", stacklevel=1)
+            continue
+        if home.path.name == record.run_id:
+            found[record.run_id] = record, home
+        else:
+            warnings.warn(f"{home.path} was copied or renamed from {record.run_id}", stacklevel=1)
+            found.setdefault(record.run_id, (record, home))
+    return list(found.values())
+
+
+def _mark_older_code(records: Sequence[RunRecord]) -> None:
+    """Label the runs of an entry whose code a later sweep had changed. The newest come first."""
+    newest: dict[tuple[str, str], tuple[float, str]] = {}
+    for record, kind in itertools.product(records, ("architecture", "algorithm")):
+        is_older, label = False, getattr(record.labels, kind)
+        for name, version in record.versions(kind).items():
+            listed_at, latest = newest.setdefault((kind, name), (record.listed_at, version))
+            is_older |= version != latest and record.listed_at < listed_at
+        if is_older and not label.endswith(OLDER_CODE):
+            record.labels = record.labels.model_copy(update={kind: label + OLDER_CODE})

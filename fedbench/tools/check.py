@@ -17,11 +17,12 @@ from fedbench.engine.messages import ClientInput, ClientResult
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.workers.job import Job
 from fedbench.experiments.workers.pool import Task, WorkerPool
+from fedbench.models.outputs import tensors_in
 from fedbench.spec.source import read_spec
 from fedbench.store.folders import RunFolder
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import path_digest
-from fedbench.utils.tensors import Tensors, part
+from fedbench.utils.tensors import Tensors, strip_prefix
 from fedbench.utils.validation import as_list
 
 FIXTURE = "fedbench-check"
@@ -79,6 +80,7 @@ def check(
         for run in plan(read_spec(spec)).runs:
             (folder := Path(name, run.record.run_id)).mkdir()
             job = Job.stage(run, RunFolder(folder), folder, "cpu", ())
+            job = replace(job, setup=replace(job.setup, is_guarded=False))
             faults += _determinism_faults(job)
             with hardware.repeatable(torch.device("cpu"), job.setup.train.threads):
                 faults += _accounting_faults(job)
@@ -135,11 +137,14 @@ def _accounting_faults(job: Job) -> Iterator[str]:
         yield f"accounting: a visit writes to {what}, which is never sent back; use an upload"
     for name in set(worker.extra_names("upload")) - watched.uploaded:
         yield f"accounting: the upload {name!r} is counted in bytes, but never written"
-    changed = _changed(part(first, "extras"), part(federation.server_state(), "extras"))
+    changed = _changed(
+        strip_prefix(first, "extras"), strip_prefix(federation.server_state(), "extras")
+    )
     for name in set(worker.extra_names("broadcast")) - changed:
         yield f"accounting: the broadcast {name!r} is counted in bytes, but never written"
-    logits = model.module.train()(worker.trainer.loader.test_batch(0)[0])
-    gradients = torch.autograd.grad(logits.sum(), model.parameters, allow_unused=True)
+    outputs = tensors_in(model.module.train()(worker.trainer.loader.test_batch(0)[0]))
+    sums = [each.sum() for each in outputs if each.requires_grad]
+    gradients = torch.autograd.grad(sums, model.parameters, allow_unused=True)
     unused = {
         id(p) for p, gradient in zip(model.parameters, gradients, strict=True) if gradient is None
     }
@@ -151,7 +156,7 @@ def _accounting_faults(job: Job) -> Iterator[str]:
 class _RecordingExecutor:
     """An executor that records which tensors each visit writes to."""
 
-    width = 1
+    parallelism = 1
 
     def __init__(self, worker: ClientWorker) -> None:
         self._worker = worker

@@ -48,7 +48,7 @@ def crosscheck(source: SpecSource, tolerance: float, console: Console) -> bool:
     if not importlib.util.find_spec("fedml"):
         raise InputError(
             "FedML is not installed; in a new environment, since it pins old packages, run "
-            "pip install '.[fedml]' in fedbench's folder"
+            "pip install fedml==0.9.6, and then pip install '.[fedml]' in fedbench's folder"
         )
     rows, names, all_agree = [], titles(runs), True
     with tempfile.TemporaryDirectory() as folder, fedml_offline():
@@ -86,7 +86,7 @@ def _row(job: Job, arguments: Mapping[str, Any], tolerance: float) -> tuple[list
             found = _compare(job, arguments)
     except Diverged as cause:
         return ["", "", "", "", f"not compared: {cause}"], False
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         # A plug-in or FedML failed in this run, but the other runs may still agree.
         return ["", "", "", "", f"failed: {type(error).__name__}: {first_line(error)}"], False
     agrees = found.last_gap <= tolerance

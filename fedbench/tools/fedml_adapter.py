@@ -62,7 +62,7 @@ class Simulation:
         for parameter in self._model.parameters():
             parameter.data, parameter.grad = parameter.data.clone(), None
         self.after_first_round: Tensors = {}
-        sizes, train = dict(enumerate(map(len, federation.clients))), self._trainer.train
+        sizes, train = dict(enumerate(map(len, federation.clients))), self._trainer.recipe
         own = {
             "training_type": "simulation",
             "backend": "sp",
@@ -122,7 +122,7 @@ class Simulation:
         cohort = self._federation.select_clients(index + 1)
         for client in cohort:
             examples, visit = self._federation.clients[client], self._loaders[client]
-            visit.steps = -(-len(examples) // self._trainer.train.batch_size)
+            visit.steps = -(-len(examples) // self._trainer.recipe.batch_size)
             visit.batches = (
                 self._trainer.loader.training_batch(batch, rng)[:2]
                 for batch, rng in self._trainer.batches(index + 1, client, examples)

@@ -44,7 +44,7 @@ def without_added(values: Mapping[str, Any], marks: Mapping[str, Added]) -> dict
     return {
         name: value
         for name, value in values.items()
-        if name not in marks or value != marks[name].before
+        if name not in marks or (value == marks[name].before) is not True
     }
 
 

@@ -48,5 +48,5 @@ def stream_seed(seed: int, purpose: str, *position: int) -> int:
     return int(digest([seed, purpose, *position]), 16) >> 1
 
 
-def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
+def seeded_rng(seed: int, purpose: str, *position: int) -> np.random.Generator:
     return np.random.default_rng(stream_seed(seed, purpose, *position))

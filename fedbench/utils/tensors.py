@@ -2,15 +2,21 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 Tensors = dict[str, Tensor]
 
 
-def join(**parts: Mapping[str, Tensor]) -> Tensors:
+def add_prefixes(**parts: Mapping[str, Tensor]) -> Tensors:
     return {f"{part}/{name}": each for part, group in parts.items() for name, each in group.items()}
 
 
-def part(joined: Tensors, name: str) -> Tensors:
+def strip_prefix(joined: Tensors, name: str) -> Tensors:
     prefix = f"{name}/"
     return {key[len(prefix) :]: each for key, each in joined.items() if key.startswith(prefix)}
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """View a complex tensor as pairs of real numbers. Any other tensor is returned as it is."""
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor

@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 
 MAX_LISTED = 4
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    years = seconds / (365 * 24 * 3600)
+    return f"{years:.2g} years" if years > 10 else str(timedelta(seconds=round(seconds)))
 
 
 def first_line(text: object) -> str:

@@ -1,5 +1,6 @@
 """The rules that every part of a spec is checked by, and the wording of their errors."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -10,6 +11,29 @@ from pydantic_core import ErrorDetails
 from fedbench.utils.errors import InputError, unknown
 
 _MEANT_AS_NULL = {"none", "off", "false", "all", "nil", ""}
+
+
+class TypedInt(int):
+    """A number that remembers how it was typed, so that `007` can still be a name."""
+
+    text: str
+
+
+class TypedFloat(float):
+    """A number that remembers how it was typed, so that `1.10` can still be a name."""
+
+    text: str
+
+
+def as_builtin(value: Any) -> Any:
+    """Turn such a number, or one of NumPy's, into Python's own."""
+    if isinstance(value, TypedInt | TypedFloat):
+        return int(value) if isinstance(value, int) else float(value)
+    return (
+        value.item()
+        if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0
+        else value
+    )
 
 
 def as_list(given: Any) -> Any:
@@ -83,10 +107,10 @@ class StrictModel(BaseModel):
                 raise InputError(unknown("value", given, map(str, choices)))
         if type(None) in get_args(annotation) and str(given).casefold() in _MEANT_AS_NULL:
             try:
-                return _refuse_booleans(given, validate(given))
+                return _as_typed(given, validate(given))
             except ValueError:
                 raise InputError(f"write null, not {given!r}, to leave it unset") from None
-        return _refuse_booleans(given, validate(given))
+        return _as_typed(given, validate(given))
 
 
 def _choices(annotation: Any) -> tuple[Any, ...]:
@@ -97,12 +121,25 @@ def _choices(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
-def _refuse_booleans(given: Any, value: Any) -> Any:
-    if isinstance(given, list) and isinstance(value, list | tuple):
-        for given_item, item in zip(given, value, strict=False):
-            _refuse_booleans(given_item, item)
-    elif isinstance(given, bool) and type(value) in (int, float):
+def _as_typed(given: Any, value: Any) -> Any:
+    """Undo or refuse each conversion by which pydantic changed the meaning of `given`."""
+    if (
+        isinstance(given, list | tuple)
+        and type(value) in (list, tuple)
+        and len(given) == len(value)
+    ):
+        return type(value)(map(_as_typed, given, value))
+    if isinstance(given, Mapping) and type(value) is dict:
+        if len(value) < len(given):
+            raise InputError("two of its keys mean the same; keep one")
+        pairs = zip(given.items(), value.items(), strict=False)
+        return {_as_typed(a, b): _as_typed(old, new) for (a, old), (b, new) in pairs}
+    if isinstance(given, TypedInt | TypedFloat) and isinstance(value, str):
+        return given.text
+    if isinstance(given, bool) and type(value) in (int, float):
         raise InputError(f"should be a number, not {str(given).lower()}")
+    if isinstance(given, str) and type(value) is int and re.search(r"\d\s*[-+]", given):
+        raise InputError(f"should be one whole number, not {given!r}")  # It reads 0-4 as -4.
     return value
 
 
@@ -119,6 +156,8 @@ def _explain(error: ErrorDetails) -> InputError:
             problem = f"should be `key: value` pairs, not {given!r}"
         case "list_type" | "tuple_type":
             problem = f"should be a list in square brackets, not {given!r}"
+        case "string_type" if isinstance(given, bool):
+            problem = "should be text; put it in quotes, as YAML reads yes and no as true and false"
         case "too_short" | "too_long":
             problem = problem.replace(" after validation", "")
         case _:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 
 from torch import nn
 
@@ -16,6 +17,7 @@ from fedbench.engine.fast.parity import ParityCheck, Unsupported
 from fedbench.engine.fast.streams import Streams
 from fedbench.engine.federation import Federation
 from fedbench.engine.setup import RunSetup
+from fedbench.registry.isolation import may_keep_state
 from fedbench.utils.errors import InputError, unknown
 from fedbench.utils.text import first_line
 
@@ -71,16 +73,25 @@ class FastPaths(ExitStack):
         """The executor for a round that may use this many cores. That changes no bit of it."""
         if self._streams:
             return self._streams
-        is_forkable = can_fork(self._setup.device.type, self._setup.train.threads)
-        width = min(self._cohort_size, cores) if is_forkable else 1
-        if self._forks and self._forks.width != width:
+        parallelism = min(self._cohort_size, cores) if cores > 1 and self._can_fork else 1
+        if self._forks and self._forks.parallelism != parallelism:
             self._open_forks.close()
             self._forks = None
-        if width > 1 and not self._forks:
+        if parallelism > 1 and not self._forks:
             # Only a run that has the whole machine may keep more processes busy than it has cores.
-            extra = extra_forks(self._cohort_size, width) if cores >= hardware.cores() else 0
-            self._forks = self._open_forks.enter_context(closing(Forks(self.worker, width, extra)))
+            extra = extra_forks(self._cohort_size, parallelism) if cores >= hardware.cores() else 0
+            self._forks = self._open_forks.enter_context(
+                closing(Forks(self.worker, parallelism, extra))
+            )
         return self._forks or self.worker
+
+    @cached_property
+    def _can_fork(self) -> bool:
+        # Each fork would have its own copy of a plug-in's globals, so the cores would matter.
+        setup = self._setup
+        return can_fork(setup.device.type, setup.train.threads) and not may_keep_state(
+            setup.entries
+        )
 
     def _parity_check(self, federation: Federation, names: Sequence[str]) -> ParityCheck:
         given, size = federation.largest_client_input(), self._setup.train.images_at_once
@@ -88,7 +99,7 @@ class FastPaths(ExitStack):
         if is_simple := set(names) <= set(FOR_CONVOLUTIONS):
             pixels = math.prod(self.worker.trainer.loader.shape)
             size = min(size, FEW_IMAGES, max(2, FEW_PIXELS // pixels))
-        sample = replace(given, examples=given.examples[:size])
+        sample = replace(given, indices=given.indices[:size])
         return ParityCheck(self.worker, sample, with_algorithm=not is_simple)
 
     def _try_path(self, name: str, parity: ParityCheck) -> None:

@@ -40,14 +40,14 @@ class _Context(ForkContext):
 
 
 class Forks:
-    """An `Executor` with `width` processes. `extra` more join them for a round's last clients."""
+    """An `Executor` with `parallelism` processes. `extra` more take a round's last clients."""
 
-    def __init__(self, worker: ClientWorker, width: int, extra: int) -> None:
-        self.width, self._extra = width, extra
+    def __init__(self, worker: ClientWorker, parallelism: int, extra: int) -> None:
+        self.parallelism, self._extra = parallelism, extra
         # Each process has two mailboxes, so that a large client does not delay the next ones.
-        self._mailboxes = [Mailbox() for _ in range(2 * width)]
+        self._mailboxes = [Mailbox() for _ in range(2 * parallelism)]
         self._pool = ProcessPoolExecutor(
-            width + extra, _Context(), _initialise_fork, (worker, self._mailboxes)
+            parallelism + extra, _Context(), _initialise_fork, (worker, self._mailboxes)
         )
 
     def map(
@@ -64,7 +64,7 @@ class Forks:
                 if len(begun) == len(self._mailboxes):
                     yield finish_oldest()
                 running = [future for _, future in begun if not future.done()]
-                if self._extra and len(running) >= self.width and index < count - self._extra:
+                if self._extra and len(running) >= self.parallelism and index < count - self._extra:
                     wait(running, return_when=FIRST_COMPLETED)
                 mailbox = self._mailboxes[slot := index % len(self._mailboxes)]
                 begun.append((mailbox, self._pool.submit(_serve, slot, method, mailbox.put(given))))

@@ -43,7 +43,7 @@ def channels_last(worker: ClientWorker, _: ClientInput) -> Iterator[ClientWorker
 @contextmanager
 def compiled(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]:
     """It serves the sample's batch size alone, so a process compiles an architecture once."""
-    eager, module, size = worker.trainer.forward, worker.model.module, len(sample.examples)
+    eager, module, size = worker.trainer.forward, worker.model.module, len(sample.indices)
     options: dict[str, Any] = {"fallback_random": True}  # Dropout then draws eager's masks.
     fast = torch.compile(partial(_call, eager), fullgraph=True, dynamic=False, options=options)
 

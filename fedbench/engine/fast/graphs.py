@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.engine.batches import Examples
+from fedbench.engine.batches import TrainingBatch
 from fedbench.engine.client import ClientWorker
 from fedbench.engine.fast.parity import Unsupported
 from fedbench.engine.messages import ClientInput
 from fedbench.hooks import Visit
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
 from fedbench.utils.tensors import Tensors
 
 WARM_UP_STEPS = 3
@@ -29,30 +29,30 @@ _SCALARS = (bool, int, float, str)
 @contextmanager
 def graphed(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]:
     """Yield a worker that replays a graph. Batches smaller than the sample's run eagerly."""
-    trainer, train = worker.trainer, worker.trainer.train
+    trainer, train = worker.trainer, worker.trainer.recipe
     if train.precision == "fp16":
         raise Unsupported("fp16 changes its loss scale as it goes; use bf16")
     if train.images_at_once < train.batch_size:
         raise Unsupported("a step has several micro-batches")
     static_buffers: Tensors = {}
-    replays = {len(sample.examples): _record(ClientWorker(trainer, static_buffers), sample)}
+    replays = {len(sample.indices): _record(ClientWorker(trainer, static_buffers), sample)}
     yield ClientWorker(replace(trainer, replays=replays), static_buffers)
 
 
-def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[Examples, float], Tensor]:
+def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[TrainingBatch, float], Tensor]:
     trainer = worker.trainer
     visit, optimizer = worker.begin_visit(sample)
     visit = _RecordedVisit(**vars(visit))
     # These images differ from the sample's, so the parity check shows that inputs reach the graph.
-    first = trainer.loader.training_batch(np.roll(sample.examples, 1), stream(0, "graph"))
-    inputs, lr = Examples(*map(torch.clone, first)), visit.weights.new_zeros(())
+    first = trainer.loader.training_batch(np.roll(sample.indices, 1), seeded_rng(0, "graph"))
+    inputs, lr = TrainingBatch(*map(torch.clone, first)), visit.weights.new_zeros(())
     inputs.images.mul_(0.5)
     worker.model.module.train()
 
     def step() -> Tensor:
         before = _host_state(worker)
         loss = trainer.compute_gradient(visit, inputs, None)
-        trainer.update(visit, lr, optimizer, None)
+        trainer.update(visit, optimizer, None, lr)
         for what, state in _host_state(worker).items():
             if state != before[what]:
                 raise Unsupported(f"a step changes {what}")
@@ -60,7 +60,7 @@ def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[Examples, fl
 
     launch, loss = capture(step, worker.model.device)
 
-    def replay(examples: Examples, learning_rate: float) -> Tensor:
+    def replay(examples: TrainingBatch, learning_rate: float) -> Tensor:
         for static, values in zip(inputs, examples, strict=True):
             static.copy_(values)
         lr.fill_(learning_rate)
@@ -97,6 +97,11 @@ class _RecordedVisit(Visit):
         if name in ("round", "examples", "steps", "lr", "rates"):
             raise Unsupported(f"the algorithm reads visit.{name} in a step")
         return super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr" and name in vars(self):
+            raise Unsupported("the algorithm assigns to visit.lr in a step")
+        super().__setattr__(name, value)
 
 
 def _host_state(worker: ClientWorker) -> dict[str, object]:

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from fedbench.engine.client import ClientWorker
 from fedbench.engine.messages import ClientInput
-from fedbench.engine.precision import forward
-from fedbench.engine.randomness import reseed
 from fedbench.hooks import Algorithm
-from fedbench.utils.hashing import stream
+from fedbench.utils.hashing import seeded_rng
+from fedbench.utils.randomness import reseed
 from fedbench.utils.tensors import Tensors
 
 # As a share of a vector's norm, this is far above rounding and far below a wrong layout or mask.
@@ -31,7 +30,7 @@ class ParityCheck:
         self._expected = self._outputs(eager)
 
     def check(self, worker: ClientWorker) -> None:
-        tolerance = TOLERANCE[worker.trainer.train.precision]
+        tolerance = TOLERANCE[worker.trainer.recipe.precision]
         for name, values in self._outputs(worker).items():
             expected = self._expected[name]
             size = expected.norm()
@@ -53,21 +52,21 @@ class ParityCheck:
         return {"logits": self._logits(worker), "gradients": self._gradient(worker)}
 
     def _logits(self, worker: ClientWorker) -> Tensor:
-        trainer, examples = worker.trainer, self.given.examples
+        trainer, examples = worker.trainer, self.given.indices
         worker.model.load(self.given.weights)
         worker.model.module.eval()
         reseed(trainer.seed, _PURPOSE)
         examples = np.resize(examples, max(2, len(examples)))  # One image suits any layout.
-        images = trainer.loader.training_batch(examples, stream(0, _PURPOSE)).images
+        images = trainer.loader.training_batch(examples, seeded_rng(0, _PURPOSE)).images
         with torch.no_grad():
-            return forward(trainer.forward, images, trainer.train.precision)
+            return trainer.logits(images)
 
     def _gradient(self, worker: ClientWorker) -> Tensor:
         trainer, given = worker.trainer, self.given
         visit, optimizer = worker.begin_visit(given)
         worker.model.module.train()
         reseed(trainer.seed, _PURPOSE)
-        visit.lr = trainer.train.lr
+        visit.lr = trainer.recipe.lr
         loss_scale = given.loss_scale.copy() if given.loss_scale else None
-        trainer.step(visit, given.examples, stream(0, _PURPOSE), optimizer, loss_scale)
+        trainer.step(visit, given.indices, seeded_rng(0, _PURPOSE), optimizer, loss_scale)
         return visit.gradient.clone()

@@ -17,7 +17,7 @@ class Streams:
     """An `Executor` with a worker and a stream for each client that trains at once."""
 
     def __init__(self, workers: Sequence[ClientWorker]) -> None:
-        self.width = len(workers)
+        self.parallelism = len(workers)
         self._backend = torch.get_device_module(workers[0].model.device)
         self._workers = [(worker, self._backend.Stream()) for worker in workers]
 
@@ -34,7 +34,7 @@ class Streams:
             return result
 
         for given, (worker, stream) in zip(inputs, cycle(self._workers)):
-            if len(running) == self.width:
+            if len(running) == self.parallelism:
                 yield finish_oldest()
             stream.wait_stream(main)
             with self._backend.stream(stream):

@@ -13,13 +13,15 @@ from fedbench.data.subsets import sample
 from fedbench.hooks import Algorithm, Extra, own_hooks
 from fedbench.models.measures import count_parameters
 from fedbench.models.model_spec import ModelSpec
+from fedbench.models.state_dicts import refuse_unsupported_tensors, tensors_of
 from fedbench.models.weights import Pretrained
 from fedbench.registry.binding import build_algorithm
-from fedbench.registry.entry import plain
+from fedbench.registry.options import identity
 from fedbench.spec.choices import Choice
 from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
-from fedbench.utils.hashing import digest, stream
+from fedbench.utils.hashing import digest, seeded_rng
 from fedbench.utils.paths import Paths
+from fedbench.utils.randomness import reseed
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class PlannedModel:
     weights: Pretrained | None
     parameters: int
     input_shape: tuple[int, int]
+    was_mistrained: bool  # The first release mangled its tensors, or shared them between runs.
 
 
 class Inputs:
@@ -80,7 +83,7 @@ class Inputs:
 
     def split(self, dataset: Choice, partition: Choice, seed: int) -> PlannedPartition:
         if (key := _identity(partition, _identity(dataset), seed)) not in self._splits:
-            data, rng = self.dataset(dataset), stream(seed, "partition")
+            data, rng = self.dataset(dataset), seeded_rng(seed, "partition")
             with at(*partition.key):
                 self._paths.require(partition.options.values())
                 clients = partition.entry.call(partition.options, data=data, rng=rng)
@@ -124,7 +127,9 @@ class Inputs:
         self, model_spec: ModelSpec, pretrained: bool | Path, shape: tuple[int, int]
     ) -> PlannedModel:
         self._paths.require(model_spec.options.values())
-        model = model_spec.build()
+        reseed(0, "planning")  # An entry may keep a layer from its first call.
+        model_spec = model_spec.isolated()
+        refuse_unsupported_tensors(model := model_spec.build())
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError(f"{model_spec.entry.name} has no parameters to train")
         self._paths.require([pretrained])
@@ -133,8 +138,9 @@ class Inputs:
             model_spec.pretrained(model, pretrained) if pretrained else None,
             count_parameters(model),
             model_spec.input_shape(model) or shape,
+            model_spec.is_copied or any(each.is_complex() for each in tensors_of(model).values()),
         )
 
 
 def _identity(choice: Choice, *context: object) -> str:
-    return digest(plain([choice.entry.name, choice.entry.version, choice.options, *context]))
+    return digest(identity([choice.entry.name, choice.entry.version, choice.options, *context]))

@@ -15,7 +15,6 @@ import torch
 from fedbench.data.dataset import Dataset
 from fedbench.data.downloads import downloads_allowed
 from fedbench.data.partitions.partition import Partition, class_counts
-from fedbench.engine.randomness import restoring_generators
 from fedbench.experiments.planning.inputs import Inputs
 from fedbench.experiments.planning.run_settings import PlannedRun, labels_of, plan_run
 from fedbench.experiments.planning.tuned_values import TunedValues
@@ -25,6 +24,7 @@ from fedbench.spec.display import show_value
 from fedbench.spec.source import SpecSource
 from fedbench.store.records import Labels, Reported, Tuning
 from fedbench.utils.errors import InputError, MissingInput, at, format_key
+from fedbench.utils.randomness import restoring_generators
 
 # These values let us check an architecture while its dataset is still missing.
 PLACEHOLDER_CLASSES, PLACEHOLDER_SHAPE = 10, (224, 224)
@@ -96,7 +96,8 @@ class _Planner:
         if any(run.train.warmup_rounds >= run.train.rounds for run in runs):
             warnings.warn("warmup_rounds is not below rounds, so lr is never reached", stacklevel=1)
         # Runs are ordered by seed, so that a sweep that stops early has a complete table.
-        runs.sort(key=lambda run: self._spec.seeds.index(run.seed))
+        order = {seed: position for position, seed in enumerate(self._spec.seeds)}
+        runs.sort(key=lambda run: order[run.seed])
         return self._plan
 
     def _add(self, cell: Cell, data: Dataset | MissingInput) -> None:

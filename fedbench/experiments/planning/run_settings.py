@@ -14,6 +14,7 @@ from fedbench.engine import optimizers
 from fedbench.engine.batches import DEFAULT_MEAN, DEFAULT_STD
 from fedbench.experiments.planning.inputs import Inputs, PlannedModel, PlannedPartition
 from fedbench.hooks import Algorithm, own_hooks
+from fedbench.registry.isolation import refuse_ambiguous_imports
 from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.cells import KINDS, Cell
 from fedbench.spec.choices import Choice
@@ -95,6 +96,8 @@ def plan_run(
     )
     algorithm, train = inputs.algorithm(cell.algorithm), _resolve_recipe(cell.train, model)
     _check_cohort(cell, len(split.clients))
+    parts = cell.algorithm.entry.parts or [cell.algorithm.entry]
+    refuse_ambiguous_imports([cell.architecture.entry, *parts])
     _check_recipe(cell.algorithm, algorithm, train)
     shared = _settings(cell, data, model, train)
     settings = shared | {"partition": shared["partition"] | {"digest": split.digest}, "seed": seed}
@@ -165,12 +168,22 @@ def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> d
     weights = model.weights.digest if model.weights else None
     # Paths are left out, because the data's digest identifies the files.
     source = {name: v for name, v in cell.dataset.options.items() if not isinstance(v, Path)}
+    architecture = _describe(cell.architecture) | {
+        "weights": weights,
+        "parameters": model.parameters,
+    }
+    if model.was_mistrained:
+        architecture["revision"] = 2
     return {
         "engine": ENGINE_VERSION,
         "dataset": cell.dataset.entry.describe(source) | {"digest": data.digest},
-        "partition": cell.partition.entry.describe(cell.partition.options),
-        "architecture": cell.architecture.entry.describe(cell.architecture.options)
-        | {"weights": weights, "parameters": model.parameters},
-        "algorithm": cell.algorithm.entry.describe(cell.algorithm.options),
+        "partition": _describe(cell.partition),
+        "architecture": architecture,
+        "algorithm": _describe(cell.algorithm),
         "train": settings_of(train),
     }
+
+
+def _describe(choice: Choice) -> dict[str, Any]:
+    with at(*choice.key):
+        return choice.entry.describe(choice.options)

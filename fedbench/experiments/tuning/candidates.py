@@ -15,7 +15,7 @@ from fedbench.experiments.tuning.objective import Objective
 from fedbench.experiments.tuning.search_space import SearchParameter, spaces
 from fedbench.experiments.tuning.study import StudyPlan
 from fedbench.hooks import own_hooks
-from fedbench.registry.entry import plain
+from fedbench.registry.options import plain
 from fedbench.spec.schema import Spec
 from fedbench.spec.source import SpecSource
 from fedbench.store.records import Labels

@@ -10,7 +10,7 @@ from fedbench.data.partitions.partition import Partition
 from fedbench.data.subsets import strata, whole_groups
 from fedbench.experiments.planning.inputs import PlannedPartition
 from fedbench.utils.errors import InputError
-from fedbench.utils.hashing import arrays_digest, stream
+from fedbench.utils.hashing import arrays_digest, seeded_rng
 
 
 class Holdout:
@@ -40,7 +40,7 @@ class Holdout:
     def _choose(self, data: Dataset, owners: Indices) -> NDArray[np.bool_]:
         groups = np.arange(len(owners)) if data.group_train is None else data.group_train
         owned, is_held = owners >= 0, np.zeros(len(owners), bool)
-        kinds, rng = strata(data.y_train, data.client_train), stream(self._seed, "validation")
+        kinds, rng = strata(data.y_train, data.client_train), seeded_rng(self._seed, "validation")
         is_held[owned] = whole_groups(groups[owned], kinds[owned], self._fraction, rng)
         # A client that would be left with nothing keeps its first group.
         emptied = np.setdiff1d(owners[is_held], owners[~is_held])

@@ -13,7 +13,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from fedbench.registry.entry import plain
+from fedbench.registry.options import plain
 from fedbench.spec.cells import Cell
 from fedbench.spec.display import show_value
 from fedbench.spec.ranges import Range
@@ -129,7 +129,8 @@ def spaces(
 def _own(cell: Cell, section: str) -> dict[str, Any]:
     if section == "train":
         return {name: getattr(cell.train, name) for name in Train.model_fields}
-    return dict(getattr(cell, section).options)
+    choice = getattr(cell, section)
+    return {name: value for name, value in choice.options.items() if name not in choice.yielded}
 
 
 def _refuse_untunable(cell: Cell, section: str, option: str, values: object, key: Key) -> None:

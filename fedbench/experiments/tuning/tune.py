@@ -47,7 +47,7 @@ class Tuned:
     """The result of `fedbench.tune`. It acts as the path of tuned.yaml, so `sweep` accepts it.
 
     Attributes:
-        spec: The path of tuned.yaml. The file is not written if no trial finished.
+        spec: The path of tuned.yaml. If no trial finished there is none, and `sweep` refuses.
         trials: A row for each finished trial, with the columns `study`, `trial`, `status`,
             `is_best`, `rounds_done`, `accuracy` (on the validation images), `rounds_to_target`,
             `bytes`, and one for each tuned hyperparameter, such as `train.lr`.
@@ -62,6 +62,8 @@ class Tuned:
         self.spec, self.trials, self.crashes = spec, trials, crashes
 
     def __fspath__(self) -> str:
+        if not self.spec.exists():
+            raise InputError(f"no trial ended, so there is no {self.spec}; fix what crashed them")
         return str(self.spec)
 
 
@@ -159,6 +161,9 @@ class Tuner:
                     write_tuned_spec(
                         file, self._source, self._candidates.seed, self._candidates.all
                     )
+            elif file.exists():  # It is from other settings, and must not pass for this tuning's.
+                file.replace(earlier := file.with_name("tuned-earlier.yaml"))
+                warnings.warn(f"the earlier {file} is now {earlier}", stacklevel=1)
             for study in (study for study in studies if study.best()):
                 write_plot(study, path / "plots")
             trials = summary.trials_frame(studies)

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.experiments.tuning.candidates import Candidate
-from fedbench.registry.entry import plain
+from fedbench.registry.options import map_leaves, plain
 from fedbench.spec.schema import Spec, Tune
 from fedbench.spec.source import SpecSource
 from fedbench.spec.yaml_text import write_yaml
 from fedbench.utils.disk import write_atomically
-from fedbench.utils.validation import match_key_case
+from fedbench.utils.validation import TypedFloat, TypedInt, match_key_case
 
 HEADER = "# `fedbench tune` wrote this, and will overwrite it. Run it with `fedbench sweep`.\n"
 
@@ -19,7 +19,10 @@ HEADER = "# `fedbench tune` wrote this, and will overwrite it. Run it with `fedb
 def write_tuned_spec(
     file: Path, source: SpecSource, seed: int, candidates: Sequence[Candidate]
 ) -> None:
-    given, options = plain(match_key_case(source.raw, Spec.model_fields)), source.spec.tune
+    given, options = (
+        map_leaves(match_key_case(source.raw, Spec.model_fields), _as_yaml),
+        source.spec.tune,
+    )
     root = source.paths.folder.resolve()
     spec: dict[str, Any] = {
         "name": f"{source.name}-tuned",
@@ -38,6 +41,11 @@ def write_tuned_spec(
         "entries": entries,
     }
     write_atomically(file, (HEADER + write_yaml(spec)).encode())
+
+
+def _as_yaml(value: Any) -> Any:
+    """A number stays as it was typed, since `007` may be a name."""
+    return value if isinstance(value, TypedInt | TypedFloat) else plain(value)
 
 
 def _entry(candidate: Candidate, options: Tune) -> dict[str, Any]:

@@ -63,9 +63,9 @@ class Job:
             if self.folder.state_or_new().is_final:
                 return True
             try:
-                run = Run(self.setup, self.data.open(), self.folder)
+                run = Run(self.setup.isolated(), self.data.open(), self.folder)
                 run.train(on_round, keep_model=not self.is_trial)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 # A full disk is not this run's fault, and would stop the next too.
                 if is_full(error):
                     raise
@@ -75,4 +75,4 @@ class Job:
 
     def federation(self, client_states: ClientStates) -> Federation:
         """Return the untrained federation, for a caller that runs the rounds itself."""
-        return self.setup.build_federation(self.data.open(), client_states)
+        return self.setup.isolated().build_federation(self.data.open(), client_states)

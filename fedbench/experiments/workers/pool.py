@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from fedbench.experiments.workers.process import EventQueue, Worker, WorkerProcess, visible_gpu
+from fedbench.registry.isolation import warning_of_kept_state
 from fedbench.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,7 +87,9 @@ class WorkerPool:
         """Run tasks, up to `size` at once, until all have ended and `next_task` has no more."""
         if not size:
             while task := next_task():
-                task.on_end(task.job.run(_on_one_core(task), wait=task.wait))
+                with warning_of_kept_state(task.job.setup.entries):
+                    was_ours = task.job.run(_on_one_core(task), wait=task.wait)
+                task.on_end(was_ours)
             return
         while True:
             while len(self._busy) + len(self._waiting) < size and (task := next_task()):

@@ -42,8 +42,10 @@ def _start(home: Path) -> None:
     # Without this file Ray asks cloud metadata addresses as it starts, even with usage stats off.
     (home / "ray_bootstrap_config.yaml").write_text("{}", "ascii")
     loopback_only = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    # Ray would lower its workers' priority, and any busy process would then starve them.
+    settings = loopback_only | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
     with (
-        mock.patch.dict(os.environ, loopback_only, HOME=str(home), RAY_USAGE_STATS_ENABLED="0"),
+        mock.patch.dict(os.environ, settings, HOME=str(home)),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR)

@@ -8,9 +8,10 @@ from typing import Any
 
 import cloudpickle
 
-from fedbench.data.cache import cache_folder
+from fedbench.data.cache import cache_folder, mark_used
 from fedbench.experiments.workers.job import Job
 from fedbench.registry.entry import Entry
+from fedbench.registry.isolation import find_again
 from fedbench.registry.plugins import home_of, load_file
 from fedbench.registry.sources import code_files
 from fedbench.utils.disk import write_atomically
@@ -26,6 +27,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if not (isinstance(value, Entry) and (file := value.plugin)):
             return super().reducer_override(value)
+        value.activate()  # Its options come next, and may be instances of its classes.
         which = value.kind, value.name, value.version
         if not self._with_files:
             return _load_again, (file, *which)
@@ -63,14 +65,12 @@ def _load_copy(sources: dict[Path, bytes], name: str, *which: str) -> Entry:
     content = digest({str(path): bytes_digest(source) for path, source in sources.items()})
     folder = cache_folder("plugins") / content
     for path, source in sources.items():
-        if not (copy := folder / path).exists():
+        if not (copy := folder / path).exists() or copy.read_bytes() != source:
             copy.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(copy, source)
+    mark_used(folder)
     return _load_again(folder / name, *which)
 
 
-def _load_again(file: Path, kind: str, name: str, version: str) -> Entry:
-    for entry in load_file(file):
-        if (entry.kind, entry.name, entry.version) == (kind, name, version):
-            return entry
-    raise RuntimeError(f"{file} changed after the sweep began; sweep again to train the new code")
+def _load_again(file: Path, *which: str) -> Entry:
+    return find_again(load_file(file), file, *which)

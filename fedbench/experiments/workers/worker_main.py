@@ -44,7 +44,9 @@ def main() -> None:
     # pages that forks share.
     gc.freeze()
 
+    preloaded = set(sys.modules)
     while True:
+        _forget_user_modules(preloaded)
         packed, wait = messages.get()
         try:
             claimed = pickle.loads(packed).run(on_round, wait=wait)
@@ -55,6 +57,18 @@ def main() -> None:
                 report("crashed", f"{type(error).__name__}: {error}", traceback.format_exc())
         else:
             report("ended", claimed)
+
+
+def _forget_user_modules(preloaded: set[str]) -> None:
+    """The next job imports them again, so nothing that a run left in them reaches it."""
+    from fedbench.registry.imports import deactivate_all
+    from fedbench.registry.sources import is_user_package
+
+    deactivate_all()
+    packages = {name.partition(".")[0] for name in sys.modules} - preloaded
+    users = set(filter(is_user_package, packages))
+    for name in [name for name in sys.modules if name.partition(".")[0] in users]:
+        del sys.modules[name]
 
 
 def _listen(tasks: BinaryIO, messages: queue.SimpleQueue[Any]) -> None:

@@ -4,12 +4,12 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedbench.report.leaderboards import table_of
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import Labels
-from fedbench.store.runs import StoredRun, read_runs
+from fedbench.store.runs import StoredRun, count_unreadable, read_runs
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import digest
 
@@ -20,7 +20,13 @@ _FOLDERS = re.compile(
 )
 
 
-def merge(folders: Sequence[OutputFolder]) -> tuple[list[StoredRun], int]:
+class Merged(NamedTuple):
+    runs: list[StoredRun]
+    superseded: int
+    unreadable: int
+
+
+def merge(folders: Sequence[OutputFolder]) -> Merged:
     """Return the runs, and the number of superseded runs that were left out.
 
     A run that is in several folders counts once. The first copy that has ended is kept, or else
@@ -28,11 +34,12 @@ def merge(folders: Sequence[OutputFolder]) -> tuple[list[StoredRun], int]:
     """
     runs: dict[tuple[str, int], StoredRun] = {}
     origins: dict[str, int] = {}
-    left_out = 0
+    left_out = unreadable = 0
     for number, folder in enumerate(folders, 1):
         found = read_runs(folder)
         old = sum(run.superseded for run in found)
         left_out += old + folder.sweep_record().left_out
+        unreadable += count_unreadable(folder, found) + folder.sweep_record().unreadable
         if old:
             warnings.warn(
                 f"left out {old} of the runs in {folder.path}, which a later sweep replaced",
@@ -55,7 +62,7 @@ def merge(folders: Sequence[OutputFolder]) -> tuple[list[StoredRun], int]:
     for position, run in enumerate(merged):
         run.record.listed_at, run.record.position = 0.0, position
         _forget_paths(run)
-    return merged, left_out
+    return Merged(merged, left_out, unreadable)
 
 
 def _progress(run: StoredRun) -> tuple[bool, int]:

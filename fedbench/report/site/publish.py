@@ -26,9 +26,12 @@ def publish(paths: Sequence[Path], site: Path, target: float | None, name: str |
     if len(targets := sorted({folder.target(target) for folder in folders})) > 1:
         raise InputError(f"the folders have the targets {targets}; choose one", "--target")
     name = name or " + ".join(dict.fromkeys(folder.sweep_record().name for folder in folders))
-    runs, left_out = merge(folders)
+    runs, left_out, unreadable = merge(folders)
     sweep_record = SweepRecord(
-        name=name.encode(errors="replace").decode(), target=targets[0], left_out=left_out
+        name=name.encode(errors="replace").decode(),
+        target=targets[0],
+        left_out=left_out,
+        unreadable=unreadable,
     )
     report, files = report_on(sweep_record, runs), dict(_records(sweep_record, runs))
     tables = {f"leaderboard.{EXTENSIONS[kind]}": write(report) for kind, write in FORMATS.items()}

@@ -1,6 +1,7 @@
 """The writing of a site. It changes only files that an earlier `publish` wrote."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class _Manifest(Record):
 
 def write_site(site: Path, files: Mapping[str, bytes]) -> None:
     ours = _earlier(site)
+    _refuse_obstacles(site, files)
     wanted = {name: bytes_digest(content) for name, content in sorted(files.items())}
     found = {name: path_digest(site / name) for name in (*wanted, *ours) if (site / name).exists()}
     for name in wanted:
@@ -37,6 +39,18 @@ def write_site(site: Path, files: Mapping[str, bytes]) -> None:
         with suppress(OSError):  # The folder stays if it holds other files.
             (site / name).parent.rmdir()
     _Manifest(files={name: [digest] for name, digest in wanted.items()}).write(site / MANIFEST)
+
+
+def _refuse_obstacles(site: Path, names: Iterable[str]) -> None:
+    """Find what would stop the writing halfway, before any of it is done."""
+    files = [site / name for name in names]
+    for folder in sorted({each for file in files for each in file.parents} - set(site.parents)):
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise _refusal(folder, "is a file, where the site needs a folder")
+        if folder.is_dir() and not os.access(folder, os.W_OK):
+            raise _refusal(folder, "is read-only")
+    for file in (file for file in files if file.is_dir()):
+        raise _refusal(file, "is a folder, where the site needs a file")
 
 
 def _earlier(site: Path) -> dict[str, list[str]]:

@@ -1,0 +1,101 @@
+"""The tensors that the engine can carry, and the refusal of those that it cannot."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+from torch import Tensor, nn
+
+from fedbench.utils.errors import InputError
+from fedbench.utils.randomness import restoring_generators
+
+
+def tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """Return the live tensors of the state dict, without any other extra state."""
+    state = model.state_dict(keep_vars=True)
+    return {name: value for name, value in state.items() if torch.is_tensor(value)}
+
+
+def to_float32(model: nn.Module, shape: tuple[int, int] | None) -> None:
+    """Parameters train in float32. A float64 buffer stays as it is, if the model runs with it."""
+    doubles = {name: each for name, each in model.named_buffers() if each.dtype == torch.float64}
+    is_double = any(each.dtype == torch.float64 for each in model.parameters())
+    model.float()
+    if doubles and shape and not is_double:
+        _set_buffers(trial := copy.deepcopy(model), copy.deepcopy(doubles))
+        if _runs(trial, shape):
+            _set_buffers(model, doubles)
+            return
+    if is_double or any(not each.float().double().equal(each) for each in doubles.values()):
+        warnings.warn("the model's float64 tensors are rounded to float32", stacklevel=1)
+
+
+def refuse_unsupported_tensors(model: nn.Module) -> None:
+    state = tensors_of(model)
+    for name, tensor in state.items():
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            raise _refusal(name, "is sparse, nested or quantised; make it dense")
+        if tensor.is_meta:
+            raise _refusal(name, "is on the meta device, and has no values; build it on the CPU")
+        if tensor.is_complex() and (tensor.requires_grad or tensor.is_conj()):
+            raise _refusal(name, "is complex; keep it as pairs, and use torch.view_as_complex")
+        if tensor.is_complex() and tensor.dtype != torch.complex64:
+            raise _refusal(name, f"is {tensor.dtype}; make it complex64")
+    saved = set(map(id, state.values()))
+    owners: dict[int, tuple[str, Tensor]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad and id(parameter) not in saved:
+            raise _refusal(name, "is not in the state dict as it is; remove the hook that hides it")
+        first, other = owners.setdefault(parameter.data_ptr(), (name, parameter))
+        is_trained = parameter.requires_grad or other.requires_grad
+        if other is not parameter and parameter.numel() and is_trained:
+            raise _refusal(
+                name, f"shares memory with {first}; to tie them use one Parameter, or else clone it"
+            )
+
+
+def shared_layers(model: nn.Module, other: nn.Module) -> list[nn.Module]:
+    """Return the layers of `model` that have tensors which `other` has too."""
+    theirs = {place for layer in other.modules() for place in _places(layer)}
+    return [layer for layer in model.modules() if _places(layer) & theirs]
+
+
+def calls_any(run: Callable[[], object], layers: list[nn.Module]) -> bool:
+    calls: list[nn.Module] = []
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda at, _: calls.append(at)))
+        run()
+    return bool(calls)
+
+
+def _places(layer: nn.Module) -> set[int]:
+    """Return where the layer's own tensors are. One that has no plain memory counts by identity."""
+
+    def place(tensor: Tensor) -> int:
+        has_memory = not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided
+        return (has_memory and tensor.data_ptr()) or id(tensor)
+
+    return set(map(place, (*layer.parameters(recurse=False), *layer.buffers(recurse=False))))
+
+
+def _set_buffers(model: nn.Module, buffers: dict[str, Tensor]) -> None:
+    for name, buffer in buffers.items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, buffer)
+
+
+def _runs(model: nn.Module, shape: tuple[int, int]) -> bool:
+    try:
+        with torch.no_grad(), restoring_generators(torch.device("cpu")):
+            for is_training in (True, False):
+                model.train(is_training)(torch.zeros(2, 3, *shape))
+    except RuntimeError:  # A layer was given float64 values, and has float32 weights.
+        return False
+    return True
+
+
+def _refusal(name: str, problem: str) -> InputError:
+    return InputError(f"the model's tensor {name} {problem}")

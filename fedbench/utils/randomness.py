@@ -1,0 +1,47 @@
+"""The global random generators and settings, which layers and plug-ins use implicitly."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from fedbench.utils.hashing import stream_seed
+
+
+def reseed(seed: int, purpose: str, *position: int) -> None:
+    derived = stream_seed(seed, purpose, *position)
+    torch.manual_seed(derived)
+    np.random.seed(derived % 2**32)
+    random.seed(derived)
+
+
+@contextmanager
+def restoring_generators(device: torch.device) -> Iterator[None]:
+    """Leave the caller's generators as they were."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+@contextmanager
+def restoring_torch_settings() -> Iterator[None]:
+    """Undo what a plug-in sets for the whole process, which would reach the runs of others."""
+    dtype, precision = torch.get_default_dtype(), torch.get_float32_matmul_precision()
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    has_mkldnn = torch.backends.mkldnn.enabled
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        if torch.get_float32_matmul_precision() != precision:
+            torch.set_float32_matmul_precision(precision)
+        if torch.are_deterministic_algorithms_enabled() != is_deterministic:
+            torch.use_deterministic_algorithms(is_deterministic)
+        torch.backends.mkldnn.enabled = has_mkldnn

@@ -1,0 +1,179 @@
+"""A run's result depends neither on the runs before it, nor on which other plug-ins are loaded."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import PLUGINS, assert_identical, only_weights
+from stand_ins import write_files
+from torch import nn
+
+import fedbench
+
+STATEFUL = """
+import enum, itertools, functools
+import numpy as np, torch, fedbench
+from torch import nn
+from kept import COUNTER
+
+BACKBONE = nn.Sequential(nn.Flatten(), nn.Linear(108, 8), nn.BatchNorm1d(8))
+RNG, STEPS = np.random.default_rng(0), 0
+
+class Act(enum.Enum):
+    RELU, TANH = "relu", "tanh"
+
+@functools.cache
+def stem():
+    return nn.Linear(8, 8)
+
+@fedbench.architecture("shared")
+def shared(num_classes, act: Act = Act.RELU, widths: list[int] = [4, 5]):
+    width = widths.pop()
+    layer = {Act.RELU: nn.ReLU, Act.TANH: nn.Tanh}[act]
+    head = [nn.Linear(8, width), layer(), nn.Linear(width, num_classes)]
+    return nn.Sequential(BACKBONE, stem(), *head)
+
+@fedbench.algorithm("forgetful")
+class Forgetful(fedbench.Algorithm):
+    gain: float = 1.0
+
+    def adjust_gradient(self, visit):
+        global STEPS
+        STEPS += 1
+        visit.gradient.mul_(1 + 1 / STEPS)
+
+    def update_server(self, server):
+        gain = self.gain * RNG.uniform(0.5, 1) + 1 / next(COUNTER)
+        server.weights.add_(server.update, alpha=gain)
+"""
+KEPT = "import itertools\nCOUNTER = itertools.count(5)"
+ARCHITECTURES = ["net", "shared", {"name": "shared", "act": "tanh", "widths": [3, 6]}]
+ALGORITHMS = ["fedavg", "fedprox", "fedbn", "yogi", "share", "forgetful"]
+LINEAR = "from torch import nn\nbuild = lambda n: nn.Sequential(nn.Flatten(), {})"
+
+
+def late_importer(name):
+    return f"""
+import fedbench
+@fedbench.architecture("{name}")
+def net(num_classes):
+    from model import build
+    return build(num_classes)
+"""
+
+
+def weights_by_id(results):
+    assert set(results.runs.status) == {"done"}, results.runs.error.dropna().tolist()
+    return {run_id: results.weights(run_id) for run_id in results.runs.run_id}
+
+
+@pytest.mark.parametrize(
+    ("seed", "workers"), [(0, 0), (1, 0), (2, 0), pytest.param(3, 2, marks=pytest.mark.slow)]
+)
+def test_a_run_is_the_same_alone_first_and_last(sweep, seed, workers):
+    write_files(".", {"stateful.py": STATEFUL, "kept.py": KEPT})
+    rng = np.random.default_rng(seed)
+    architectures = [ARCHITECTURES[at] for at in rng.permutation(3)[:2]]
+    algorithms = [*map(str, rng.choice(ALGORITHMS[:-1], 1)), "forgetful"]
+    common = {"plugins": [*PLUGINS, "stateful.py"], "train": {"rounds": 2}, "seeds": [seed]}
+
+    def train(architectures, algorithms, workers=0):
+        torch.rand(len(algorithms))  # The caller's own draws change nothing either.
+        results = sweep(
+            architectures=architectures, algorithms=algorithms, workers=workers, **common
+        )
+        return weights_by_id(results)
+
+    forwards = train(architectures, algorithms, workers)
+    assert_identical(train(architectures[::-1], algorithms[::-1]), forwards)
+    for architecture, algorithm in zip(architectures, algorithms, strict=True):
+        ((run_id, alone),) = train([architecture], [algorithm], workers).items()
+        assert_identical(alone, forwards[run_id])
+
+
+def test_a_programs_backbone_is_neither_trained_on_nor_changed(sweep):
+    backbone = nn.Sequential(nn.Flatten(), nn.Linear(108, 8), nn.BatchNorm1d(8))
+    before = {name: each.clone() for name, each in backbone.state_dict().items()}
+
+    @fedbench.architecture("shared")
+    def shared(num_classes):
+        return nn.Sequential(backbone, nn.Linear(8, num_classes))
+
+    equals = [{"name": "fedprox", "grid": {"mu": [0, 1e-30]}}, "fedavg"]
+    first, *others = weights_by_id(sweep(architectures=["shared"], algorithms=equals)).values()
+    assert_identical(others, [first, first])
+    assert not torch.equal(first["0.1.weight"], before["1.weight"])
+    assert_identical(dict(backbone.state_dict()), before)
+
+
+def test_a_shared_layer_that_a_copy_would_not_call_is_refused(sweep):
+    layer = nn.Linear(108, 3)
+
+    @fedbench.architecture("sly")
+    class Sly(nn.Module):
+        def __init__(self, num_classes):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, x):
+            return layer(x.flatten(1))
+
+    with pytest.raises(fedbench.InputError, match="calls a layer that all of its models share"):
+        sweep(architectures=["sly"])
+
+
+def test_state_that_a_program_keeps_is_warned_of(sweep):
+    rng = np.random.default_rng(0)
+
+    @fedbench.algorithm("noisy")
+    class Noisy(fedbench.Algorithm):
+        def update_server(self, server):
+            server.weights.add_(server.update, alpha=rng.random())
+
+    with pytest.warns(UserWarning, match="noisy changes a global"):
+        sweep(algorithms=["noisy"])
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_two_plug_ins_each_get_their_own_helper(sweep, workers):
+    files = {f"{name}/plug.py": late_importer(name) for name in "ab"}
+    files["a/model.py"] = LINEAR.format("nn.Linear(108, n)")
+    files["b/model.py"] = LINEAR.format("nn.Linear(108, 2), nn.Linear(2, n)")
+    write_files(".", files)
+    plugins = ["a/plug.py", "b/plug.py"]
+    results = sweep(plugins=plugins, architectures=["a", "b"], seeds=[0, 1], workers=workers)
+    assert [len(each) for each in weights_by_id(results).values()] == [2, 2, 4, 4]
+
+
+def test_a_plug_in_cannot_import_the_helper_of_another(sweep):
+    files = {f"{name}/plug.py": late_importer(name) for name in "ab"}
+    write_files(".", files | {"a/model.py": LINEAR.format("nn.Linear(108, n)")})
+    with pytest.raises(fedbench.InputError, match="No module named 'model'"):
+        sweep(plugins=["a/plug.py", "b/plug.py"], architectures=["a", "b"])
+
+
+def test_late_imports_that_would_cross_within_a_run_are_refused(sweep):
+    algorithm = "import fedbench, model\n@fedbench.algorithm('b')\nclass B(fedbench.Algorithm): ..."
+    files = {"a/plug.py": late_importer("a"), "b/plug.py": algorithm, "b/model.py": ""}
+    write_files(".", files | {"a/model.py": LINEAR.format("nn.Linear(108, n)")})
+    with pytest.raises(fedbench.InputError, match="mean different modules by 'model'"):
+        sweep(plugins=["a/plug.py", "b/plug.py"], architectures=["a"], algorithms=["b"])
+
+
+def test_a_plug_ins_torch_settings_reach_no_other_run(sweep):
+    alone = only_weights(sweep())
+    code = "import torch\ntorch.set_default_dtype(torch.float64)\n" + late_importer("double")
+    write_files(".", {"double.py": code, "model.py": LINEAR.format("nn.Linear(108, n)")})
+    results = sweep(plugins=[*PLUGINS, "double.py"], architectures=["double", "net"])
+    assert_identical(results.weights(results.runs.run_id[1]), alone)
+    assert torch.get_default_dtype() == torch.float32
+
+
+def test_a_plug_in_that_can_run_only_once_still_trains(sweep, monkeypatch):
+    monkeypatch.setattr(sys, "has_run", False, raising=False)
+    code = "import sys\nassert not sys.has_run\nsys.has_run = True\n" + late_importer("once")
+    write_files(".", {"once.py": code, "model.py": LINEAR.format("nn.Linear(108, n)")})
+    with pytest.warns(UserWarning, match="cannot be run twice"):
+        assert only_weights(sweep(plugins=[Path("once.py")], architectures=["once"]))

@@ -1,0 +1,194 @@
+"""All that decides a result is in its run's id, and older code is marked in the tables."""
+
+import dataclasses
+import importlib
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm.layers
+import torch
+from helpers import only_weights, run_python
+from stand_ins import write_files
+from torch import nn
+
+import fedbench
+from fedbench.experiments.planning.planner import plan
+from fedbench.spec.source import read_spec
+
+HELPER = """
+from torch import nn
+def build(n): return nn.Sequential(nn.Flatten(), nn.Linear(108, n), nn.{}())
+"""
+ENTRY = """
+import fedbench
+{top}
+@fedbench.architecture("mine")
+def mine(num_classes, width=1):
+    {inside}
+    return build(num_classes)
+"""
+OPTIONS = """
+from pathlib import Path
+import fedbench
+from torch import nn
+
+@fedbench.architecture("options")
+def options(num_classes, thing=None, files: dict[str, list[Path]] = {}):
+    return nn.Sequential(nn.Flatten(), nn.Linear(108, num_classes))
+"""
+
+
+@dataclasses.dataclass
+class Scale:
+    factor: float
+
+    def __call__(self, x):
+        return self.factor * x
+
+
+@dataclasses.dataclass
+class Shift(Scale):
+    def __call__(self, x):
+        return self.factor + x
+
+
+@pytest.fixture
+def run_id(spec):
+    return lambda **changes: plan(read_spec(spec(**changes))).runs[0].record.run_id
+
+
+@pytest.fixture
+def id_with(run_id):
+    Path("options.py").write_text(OPTIONS)
+    return lambda **options: run_id(
+        plugins="options.py", architectures={"name": "options"} | options
+    )
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """A folder of the user's on the import path, with a module that builds a model."""
+    write_files("lib", {"my_models.py": HELPER.format("Tanh")})
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield Path("lib/my_models.py")
+    sys.modules.pop("my_models", None)
+
+
+@pytest.mark.parametrize("place", ["top", "inside"])
+def test_a_module_that_a_notebook_imports_is_in_the_id(library, run_id, place):
+    def define():
+        lines = {"top": "", "inside": ""} | {place: "from my_models import build"}
+        exec(ENTRY.format(**lines), {"__name__": "notebook"})
+        return run_id(architectures=["mine"])
+
+    first = define()
+    assert define() == first
+    library.write_text(HELPER.format("ReLU"))
+    importlib.reload(sys.modules["my_models"])
+    assert define() != first
+
+
+@pytest.mark.parametrize("was_swept", [True, False])
+def test_a_module_that_was_edited_and_not_reloaded_is_refused(library, run_id, was_swept):
+    exec(ENTRY.format(top="from my_models import build", inside=""), {"__name__": "notebook"})
+    if was_swept:
+        run_id(architectures=["mine"])
+    library.write_text(HELPER.format("ReLU"))
+    with pytest.raises(fedbench.InputError, match=r"my_models\.py was edited after.*reload"):
+        run_id(architectures=["mine"])
+
+
+def test_a_module_in_another_folder_is_in_a_plug_ins_id(library, sweep):
+    Path("mine.py").write_text(ENTRY.format(top="from my_models import build", inside=""))
+    mine = {"plugins": ["mine.py"], "architectures": ["mine"]}
+    first = only_weights(sweep("out", **mine))
+    library.write_text(HELPER.format("SiLU"))
+    assert not torch.equal(only_weights(sweep("out", **mine))["1.bias"], first["1.bias"])
+
+
+def test_an_edit_within_the_same_second_is_trained(sweep, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    Path("mine.py").write_text(ENTRY.format(top="from beside import build", inside=""))
+    found = []
+    for name in ("Tanh", "SiLU"):
+        Path("beside.py").write_text(HELPER.format(name))
+        found.append(only_weights(sweep(plugins=["mine.py"], architectures=["mine"]))["1.bias"])
+    assert not torch.equal(*found)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: partial(nn.LeakyReLU, 0.1 * k),
+        lambda k: partial(nn.Softplus, beta=k),
+        lambda k: lambda x: k * x,
+        lambda k: (lambda x: x + x) if k == 1 else (lambda x: x * x),
+        lambda k: [{"act": nn.LeakyReLU(0.1 * k)}],
+        lambda k: torch.full((3,), k),
+        lambda k: np.full(3, k),
+        lambda k: np.int64(k),
+        lambda k: (torch.float16, torch.bfloat16)[k - 1],
+        lambda k: (nn.GELU, timm.layers.GELU)[k - 1],
+        lambda k: (Scale, Shift)[k - 1](2.0),
+    ],
+)
+def test_an_object_in_an_option_is_in_the_id(id_with, make):
+    assert id_with(thing=make(1)) == id_with(thing=make(1)) != id_with(thing=make(2))
+
+
+@pytest.mark.slow
+def test_an_object_has_the_same_id_in_every_process(spec):
+    Path("options.py").write_text(OPTIONS)
+    script = f"""
+import functools, torch
+from fedbench.experiments.planning.planner import plan
+from fedbench.spec.source import read_spec
+class Mine(torch.nn.Module):
+    names = {{"a", "b", "c"}}
+    def forward(self, x): return x
+thing = [functools.partial(Mine), lambda x: x in {{"a", "b", "c"}}, torch.nn.ReLU()]
+spec = {spec(plugins="options.py")!r} | {{"architectures": {{"name": "options", "thing": thing}}}}
+print(plan(read_spec(spec)).runs[0].record.run_id)
+"""
+    assert len({run_python("-c", script, check=True).stdout for _ in range(2)}) == 1
+
+
+def test_a_torch_layer_keeps_the_id_that_the_first_release_gave_it(spec):
+    Path("options.py").write_text(OPTIONS)
+    entry = {"name": "options", "thing": nn.ReLU}
+    (run,) = plan(read_spec(spec(plugins="options.py", architectures=entry))).runs
+    assert run.record.settings["architecture"]["options"]["thing"] == "ReLU"
+
+
+@pytest.mark.parametrize(
+    "options", [{"files": {"a": ["c.txt"]}}, {"thing": partial(print, Path("c.txt"))}]
+)
+def test_a_file_inside_an_option_is_in_the_id(id_with, options):
+    ids = []
+    for text in ("Tanh", "Tanh", "ReLU"):
+        Path("c.txt").write_text(text)
+        ids.append(id_with(**options))
+    assert ids[0] == ids[1] != ids[2]
+
+
+@pytest.mark.parametrize(
+    ("thing", "message"), [(threading.Lock(), "holds a lock"), (iter([1]), "is an iterator")]
+)
+def test_what_cannot_be_digested_is_refused(id_with, thing, message):
+    with pytest.raises(fedbench.InputError, match=rf"architectures\[0\]\.thing: {message}"):
+        id_with(thing=thing)
+
+
+def test_rows_of_older_code_are_marked_in_tables_and_sites(sweep, cli):
+    for layer, widths in (("Tanh", [2, 3]), ("SiLU", [3, 4])):
+        Path("mine.py").write_text(ENTRY.format(top=HELPER.format(layer), inside=""))
+        sweep("out", plugins="mine.py", architectures={"name": "mine", "grid": {"width": widths}})
+    table = Path("out/leaderboard.md").read_text("utf-8")
+    assert r"mine (width=2) \[older code\]" in table
+    assert "(width=3) \\[older" not in table
+    assert "- Unequal code of mine: version" in table
