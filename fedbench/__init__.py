@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from fedbench.experiments.tuning.tune import Tuned, tune
     from fedbench.hooks import Algorithm, Batch, Extra, Server, Visit, hook
     from fedbench.models.model_spec import create_model
-    from fedbench.registry.plugins import algorithm, architecture, dataset
+    from fedbench.registry.plugins import algorithm, architecture, dataset, metric
+    from fedbench.report.comparison import compare
     from fedbench.report.results import Results, load
     from fedbench.spec.ranges import Range
     from fedbench.tools.check import check
@@ -37,11 +38,13 @@ __all__ = [
     "algorithm",
     "architecture",
     "check",
+    "compare",
     "create_model",
     "dataset",
     "download",
     "hook",
     "load",
+    "metric",
     "read_table",
     "sweep",
     "tune",
@@ -57,7 +60,8 @@ _MODULES = {
     "hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit", "hook"),
     "utils.added": ("Added",),
     "models.model_spec": ("create_model",),
-    "registry.plugins": ("algorithm", "architecture", "dataset"),
+    "registry.plugins": ("algorithm", "architecture", "dataset", "metric"),
+    "report.comparison": ("compare",),
     "report.results": ("Results", "load"),
     "experiments.sweep": ("sweep",),
     "spec.ranges": ("Range",),

@@ -34,8 +34,17 @@ Fast = Annotated[
     typer.Option(help="auto, none, all, or any of small-maps,channels-last,compile,graph,streams."),
 ]
 Target = Annotated[
-    float | None, typer.Option(help="Accuracy from 0 to 1.", show_default="the spec's")
+    float | None, typer.Option(help="The metric's target, from 0 to 1.", show_default="the spec's")
 ]
+MetricName = Annotated[
+    str | None,
+    typer.Option("--metric", help="Such as auroc or sensitivity:CLASS.", show_default="the spec's"),
+]
+RuleName = Annotated[
+    str | None,
+    typer.Option("--rule", help="For verdicts: pooled or all-pairs.", show_default="the spec's"),
+]
+SweepFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a sweep.")]
 Plugins = Annotated[list[Path] | None, typer.Option("--plugin", help="A file with more entries.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -75,7 +84,6 @@ def sweep(
 ) -> None:
     """Train the runs that are missing, then print the leaderboards."""
     from fedbench.experiments.workers.factory import make_pool
-    from fedbench.report.leaderboards import build_report
     from fedbench.report.terminal import make_console, print_report
     from fedbench.spec.source import read_spec
 
@@ -95,7 +103,7 @@ def sweep(
                 print_preview(console, planned)
                 return
             runs = planned.run(console).runs
-        print_report(console, build_report(planned.folder), only_headlines=True)
+        print_report(console, planned.report, only_headlines=True)
         console.print(
             f"These and more tables are in {planned.folder.path / 'leaderboard.md'} and .csv",
             soft_wrap=True,
@@ -140,8 +148,10 @@ def tune(
 
 @app.command()
 def leaderboard(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    folder: SweepFolder,
     target: Target = None,
+    metric: MetricName = None,
+    rule: RuleName = None,
     format_name: Annotated[
         str, typer.Option("--format", help="table, markdown, csv, json or latex.")
     ] = "table",
@@ -155,7 +165,7 @@ def leaderboard(
     with plain_messages():
         if (name := format_name.casefold()) not in (names := ("table", *FORMATS)):
             raise InputError(unknown("format", format_name, names), "--format")
-        report = build_report(OutputFolder(folder.expanduser()), target)
+        report = build_report(OutputFolder(folder.expanduser()), target, metric, rule)
         if name == "table":
             print_report(make_console(), report)
         else:
@@ -163,17 +173,48 @@ def leaderboard(
 
 
 @app.command()
+def compare(
+    folder: SweepFolder,
+    baseline: Annotated[str, typer.Option(help="An algorithm, an architecture, or 'A + B'.")],
+    metric: MetricName = None,
+    margin: Annotated[float, typer.Option(help="Leads within this are equivalent.")] = 0.01,
+    target: Target = None,
+    format_name: Annotated[str, typer.Option("--format", help="table or json.")] = "table",
+) -> None:
+    """Print each entry's lead over a baseline, and whether it is better, worse or equivalent."""
+    from fedbench.report.comparison import build_comparison
+    from fedbench.report.formats import json_text
+    from fedbench.report.terminal import make_console, print_comparison
+    from fedbench.store.folders import OutputFolder
+
+    with plain_messages():
+        if (name := format_name.casefold()) not in ("table", "json"):
+            raise InputError(unknown("format", format_name, ("table", "json")), "--format")
+        found = build_comparison(
+            OutputFolder(folder.expanduser()), baseline, metric, margin, target
+        )
+        if name == "table":
+            print_comparison(make_console(), found)
+        else:
+            about = {"baseline": found.baseline, "metric": found.metric.name, "margin": margin}
+            typer.echo(json_text(about | {"entries": list(found.records())}).encode(), nl=False)
+
+
+@app.command()
 def publish(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Sweeps' folders.")],
     site: Annotated[Path, typer.Option(help="The folder to write.")],
     target: Target = None,
+    metric: MetricName = None,
+    rule: RuleName = None,
     name: Annotated[str | None, typer.Option(help="A title.", show_default="the sweeps'")] = None,
 ) -> None:
     """Write a static site: tables, figures, and records that anyone can rebuild them from."""
     from fedbench.report.site.publish import publish
 
     with plain_messages(interrupted="the same command finishes the site"):
-        publish([folder.expanduser() for folder in folders], site.expanduser(), target, name)
+        paths = [folder.expanduser() for folder in folders]
+        publish(paths, site.expanduser(), target, name, metric, rule)
         typer.echo(f"Written to {site / 'index.html'}")
 
 

@@ -27,11 +27,12 @@ def store(
     data="",
     weights=None,
     state=None,
+    judging=None,
     record=None,
     **train,
 ):
     folder = OutputFolder(Path(out))
-    folder.write_sweep_record(SweepRecord(name="study", target=0.9))
+    folder.write_sweep_record(SweepRecord(name="study", **{"target": 0.9} | (judging or {})))
     labels = Labels(
         dataset="d", partition=partition, architecture=architecture, algorithm=algorithm
     )
@@ -72,3 +73,10 @@ def store_a_study():
                     facts = {"algorithm": algorithm, "partition": partition, "record": record}
                     curve = curve if status == "done" else curve[:4]
                     store(name, curve, seed, status, parameters, rounds=12, **facts)
+
+
+def store_seeds(by_architecture, **facts):
+    """Each value is a seed's whole curve, or its only point."""
+    for name, seeds in by_architecture.items():
+        for seed, curve in enumerate(seeds):
+            store(name, np.atleast_1d(curve).tolist(), seed, **facts)

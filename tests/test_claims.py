@@ -1,116 +1,124 @@
-"""The rule that judges a paper's claims, against SciPy's paired t-test."""
+"""A spec's planned claims and ordered steps, against SciPy's paired t-test."""
 
-import math
+import json
+import re
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import forbid_training
 from scipy.stats import ttest_rel
+from stored import store, store_seeds
+
+import fedbench
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import SweepRecord
+
+NEVER = [[0.1] * 20] * 3
 
 
 @pytest.fixture
-def judge(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    from benchmarks.claims import Claim, leads, verdict
-
-    def run(runs, **keys):
-        claim = Claim(**{"claim": "", "source": "", "ahead": ["a"], "behind": ["b"]} | keys)
-        found = leads(runs, claim)
-        return verdict(found, claim.allowance), found
+def judge(cli, tmp_path):
+    def run(out="out", **keys):
+        claim = {"claim": "c", "ahead": ["x"], "behind": ["y"]} | keys
+        record = SweepRecord(name="study", target=0.9, claims=[claim])
+        OutputFolder(tmp_path / out).write_sweep_record(record)
+        (found,) = json.loads(cli("leaderboard", out, "--format", "json").stdout)["claims"]
+        return found["verdict"], found["leads"]
 
     return run
 
 
-def runs(column="accuracy", partition="split-3", algorithm="plain", **by_architecture):
-    return pd.DataFrame(
-        {"architecture_label": name, "seed": seed, column: value}
-        for name, values in by_architecture.items()
-        for seed, value in enumerate(values)
-    ).assign(
-        partition_label=partition,
-        algorithm_label=algorithm,
-        status="done",
-        rounds_done=20,
-        parameters=1e6,
-        test_images=10**6,
-    )
+def reaching(*rounds):
+    return [[0.1] * (at - 1) + [0.95] * (21 - at) for at in rounds]
 
 
 def test_verdicts_are_those_of_paired_t_tests(judge):
     rng, seen = np.random.default_rng(0), set()
-    for _ in range(60):
-        a, b, c = rng.normal(0.5, 0.05, (3, 1)) + rng.normal(0, 0.01, (3, 3))
-        tests = [ttest_rel(a + 0.02, other) for other in (b, c)]
+    for out in map(str, range(20)):
+        x, y, z = rng.normal(0.5, 0.05, (3, 1)) + rng.normal(0, 0.01, (3, 3))
+        tests = [ttest_rel(x + 0.02, other) for other in (y, z)]
         expected = "undecided"
         if all(each.statistic > 0 and each.pvalue < 0.05 for each in tests):
             expected = "held"
         elif any(each.statistic < 0 and each.pvalue < 0.025 for each in tests):
             expected = "failed"
-        shuffled = runs(a=a, b=b, c=c).sample(frac=1, random_state=rng)
-        verdict, (first, _) = judge(shuffled, behind=["b", "c"], allowance=2)
+        store_seeds({"x": x, "y": y, "z": z}, out=out)
+        verdict, leads = judge(out, behind=["y", "z"], allowance=0.02)
         low, high = tests[0].confidence_interval()
-        assert (verdict, first.gap.margin) == (expected, pytest.approx(50 * (high - low)))
+        assert verdict == expected
+        assert leads.startswith(f"points: {100 * (x - y).mean():+.1f} ± {50 * (high - low):.1f} ")
         seen.add(verdict)
     assert len(seen) == 3
 
 
 def test_the_smaller_drop_is_ahead(judge):
-    even = runs(partition="split-1", a=[0.5, 0.5, 0.5], b=[0.9, 0.9, 0.9])
-    skewed = runs(a=[0.4, 0.4, 0.41], b=[0.6, 0.61, 0.6])
-    verdict, (lead,) = judge(pd.concat([even, skewed]), measure="drop")
-    assert (verdict, lead.gap[:3]) == ("held", pytest.approx(np.array([20, 3, 1])))
+    store_seeds({"x": [0.5] * 3, "y": [0.9] * 3}, partition="split-1")
+    store_seeds({"x": [0.4, 0.4, 0.41], "y": [0.6, 0.61, 0.6]}, partition="split-3")
+    assert judge(measure="drop") == ("held", "points: +20.0 ± 2.5 over y")
 
 
-def test_a_side_is_the_mean_of_the_runs_with_its_labels(judge):
-    both = [runs(algorithm=name, a=[x, x], b=[x, 0]) for name, x in (("one", 0.2), ("two", 0.6))]
-    _, (lead,) = judge(pd.concat(both), ahead=["two"], behind=["a + one"])
-    assert lead.gap[:3] == pytest.approx(np.array([25, 2, 30 / math.sqrt(2)]))
+def test_a_side_has_only_the_cells_that_the_other_side_has_too(judge):
+    store_seeds({"x": [0.5, 0.51, 0.5], "y": [0.6, 0.6, 0.61]}, algorithm="plain")
+    store_seeds({"x": [0.99] * 3}, algorithm="strong")
+    store_seeds({"x": [0.99] * 3}, algorithm="plain", partition="easy")
+    assert judge() == ("failed", "points: -10.0 ± 2.5 over y")
+    assert judge(ahead=["x + strong"], behind=["y + plain"])[0] == "held"
 
 
 def test_a_miss_of_the_target_never_puts_an_entry_ahead(judge):
-    never, soon = [math.inf] * 3, [3, 4, 3]
-    assert judge(runs("rounds_to_target", a=soon, b=never), measure="rounds")[0] == "held"
-    assert judge(runs("rounds_to_target", a=never, b=soon), measure="rounds")[0] == "failed"
-    missing = runs("rounds_to_target", a=never, b=never).assign(parameters=[1] * 3 + [2] * 3)
-    assert judge(missing, measure="tms")[0] == "undecided"
-    assert judge(missing, measure="tms", ahead=["b"], behind=["a"])[0] == "undecided"
-
-
-def test_a_lead_that_rests_on_a_miss_is_shown_as_a_bound(judge):
-    never, soon = [math.inf] * 3, [3, 4, 5]
-    table = runs("rounds_to_target", a=soon, b=never, c=never, d=[4, 6, 8])
-    shown = [
-        str(each)
-        for ahead, behind in (("a", "bd"), ("b", "ac"))
-        for each in judge(table, measure="rounds", ahead=[ahead], behind=list(behind))[1]
-    ]
-    assert shown == [
-        "≥ +17.0 ± 2.5 over b",
-        "+2.0 ± 2.5 over d",
-        "≤ -17.0 ± 2.5 over a",
-        "unknown over c",
-    ]
+    store_seeds({"x": reaching(3, 4, 5), "y": NEVER, "w": reaching(4, 6, 8)}, rounds=20)
+    store_seeds({"z": NEVER}, rounds=20, parameters=2000)
+    assert judge(measure="rounds") == ("held", "rounds: ≥ +17.0 ± 2.5 over y")
+    assert judge(measure="rounds", behind=["w"]) == ("undecided", "rounds: +2.0 ± 2.5 over w")
+    assert judge(measure="rounds", ahead=["y"], behind=["x", "z"]) == (
+        "failed",
+        "rounds: ≤ -17.0 ± 2.5 over x; unknown over z",
+    )
+    assert judge(measure="tms", ahead=["y"], behind=["z"])[0] == "undecided"
 
 
 def test_gaps_that_are_equal_by_chance_decide_nothing(judge):
-    by_a_round = runs("rounds_to_target", a=[3, 4, 5], b=[4, 5, 6])
-    assert judge(by_a_round, measure="rounds")[0] == judge(by_a_round, measure="tms")[0]
-    assert judge(by_a_round, measure="rounds")[0] == "undecided"
-    by_an_image = runs(a=[0.51, 0.61, 0.71], b=[0.5, 0.6, 0.7])
-    assert judge(by_an_image)[0] == "held"
-    assert judge(by_an_image.assign(test_images=100))[0] == "undecided"
+    store_seeds({"x": reaching(3, 4, 5), "y": reaching(4, 5, 6)}, rounds=20)
+    assert judge(measure="rounds")[0] == judge(measure="tms")[0] == "undecided"
+    by_an_image = {"x": [0.51, 0.61, 0.71], "y": [0.5, 0.6, 0.7]}
+    for out, images in (("many", 10_000), ("few", 100)):
+        store_seeds(by_an_image, out=out, record={"test_sizes": [images]})
+    assert (judge("many")[0], judge("few")[0]) == ("held", "undecided")
 
 
 def test_a_lost_seed_decides_nothing(judge):
-    whole = runs(a=[0.5, 0.6, 0.7, 0.8], b=[0.1, 0.2, 0.3, 0.41])
-    assert judge(whole)[0] == "held"
-    for table in (whole[1:], whole.assign(status=["diverged"] + ["done"] * 7)):
-        for sides in ({}, {"ahead": ["b"], "behind": ["a"]}):
-            verdict, (lead,) = judge(table, **sides)
-            assert (verdict, str(lead).split()[0]) == ("undecided", "unknown")
+    store_seeds({"x": [0.5, 0.6, 0.7, 0.8], "y": [0.1, 0.2, 0.3, 0.41]})
+    assert judge()[0] == "held"
+    store("x", [0.5], 0, "diverged")
+    assert judge() == ("undecided", "points: unknown over y")
+    assert judge(ahead=["y"], behind=["x"])[0] == "undecided"
 
 
-def test_a_wrong_label_is_an_error(judge):
-    with pytest.raises(ValueError, match="no runs"):
-        judge(runs(a=[0.5, 0.6], b=[0.1, 0.2]), behind=["z"])
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"behind": "fedprx"}, r"claims\W+0\W+behind.*did you mean"),
+        ({"behind": "net"}, "differs from one of 'net' in that alone"),
+        ({"allowance": 2}, "0.02 for 2 points"),
+        ({"measure": "aurok"}, "auroc"),
+    ],
+)
+def test_a_claim_that_cannot_be_judged_is_refused_first(sweep, monkeypatch, keys, message):
+    forbid_training(monkeypatch)
+    claim = {"claim": "c", "ahead": "fedavg", "behind": "fedprox"} | keys
+    with pytest.raises(fedbench.InputError, match=message):
+        sweep(algorithms=["fedavg", "fedprox"], claims=[claim])
+
+
+def test_a_sweep_prints_its_claims_and_its_steps_in_order(cli, spec_file):
+    claim = {"claim": "Yogi wins", "ahead": "YOGI", "behind": "fedavg", "measure": "loss"}
+    order = ["yogi", "fedavg", "share"]
+    file = spec_file(algorithms=order, seeds=[0, 1], claims=[claim], ordered="algorithms")
+    printed = cli("sweep", file, "--out", "out", "--workers", "0").stdout
+    runs = fedbench.load("out").runs.groupby("algorithm")
+    losses, accuracies = runs.loss.mean(), 100 * runs.accuracy.mean()
+    assert re.search(rf"Yogi wins .* {re.escape(f'{losses.fedavg - losses.yogi:+.4f}')} ±", printed)
+    steps = printed.partition("Each step, in order")[2].splitlines()[3:6]
+    assert [row.split()[0].casefold() for row in steps] == order
+    changes = [float(row.split()[-3]) for row in steps[1:]]
+    assert changes == pytest.approx(np.diff(accuracies[order]), abs=0.006)

@@ -108,7 +108,9 @@ def test_every_key_and_option_since_the_release_is_marked():
         later = {name for name in model.model_fields if f"{prefix}.{name}" not in released["keys"]}
         assert later == added_keys(model).keys()
         assert all(getattr(model(), n) == mark.before for n, mark in added_keys(model).items())
-    for kind, names in lookup._reserved_names().items():
+    for kind, names in lookup.reserved_names().items():
+        if kind == "metric":  # Metrics have no options.
+            continue
         for entry in {Registry().find(kind, name) for name in names}:
             known = released["entries"]
             later = {name for name in entry.defaults if f"{kind} {entry.name} {name}" not in known}

@@ -46,6 +46,8 @@ def mine(sweep):
         ),
         ("def adjust_gradient(self, visit): visit.grad = 2 * visit.gradient", "mean 'gradient'"),
         ("def adjust_update(self, visit, update): update = update.sign()", r"update\.copy_"),
+        ("def adjust_update(self, v, u):\n    u = u.clone()\n    u[:3] = 0", r"u\.copy_"),
+        ("def adjust_update(self, v, u): u = u + torch.randn_like(u).mul_(0.1)", r"u\.copy_"),
     ],
 )
 def test_code_that_would_do_nothing_is_refused_before_training(mine, body, message):
@@ -140,7 +142,8 @@ def test_every_way_of_halving_a_step_is_kept(mine, sweep, body):
         "def rule_a(self, server): server.weights.add_(server.update)",
         "def update_server(self, server): return server.weights.add_(server.update)",
         "def finish_visit(self, visit): return visit.weights.norm()",
-        "def adjust_update(self, visit, update): update *= 1",
+        "def finish_visit(self, visit): helpers['a'](self, visit)\n"
+        "def drift(self, visit): ...\nglobal helpers; helpers = {'a': drift}",
         "def adjust_gradient(self, visit): visit.gradients = 1\n"
         "def finish_visit(self, visit): assert visit.gradients",
     ],
@@ -148,6 +151,21 @@ def test_every_way_of_halving_a_step_is_kept(mine, sweep, body):
 def test_helpers_and_harmless_habits_keep_working(mine, sweep, body):
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert_identical(only_weights(mine(body)), only_weights(sweep()))
+
+
+@pytest.mark.parametrize(
+    "line", ["update = self._clip(update)", "update = update.view(-1); update.clamp_(-0.01, 0.01)"]
+)
+def test_rebinding_what_was_changed_in_place_is_no_fault(mine, line):
+    helper = "def _clip(self, update): return update.clamp_(-0.01, 0.01)\n"
+    expected = only_weights(mine("def adjust_update(self, v, update): update.clamp_(-0.01, 0.01)"))
+    found = only_weights(mine(f"{helper}def adjust_update(self, visit, update): {line}"))
+    assert_identical(found, expected)
+
+
+def test_a_server_that_never_moves_the_weights_is_warned_of(mine):
+    with pytest.warns(UserWarning, match=r"left `server\.weights` as it was"):
+        mine("def update_server(self, server): weights = server.weights + server.update")
 
 
 def test_a_public_method_that_nothing_calls_is_warned_of(mine):

@@ -108,6 +108,24 @@ def test_a_programs_backbone_is_neither_trained_on_nor_changed(sweep):
     assert_identical(dict(backbone.state_dict()), before)
 
 
+def test_a_shared_constant_changes_neither_training_nor_the_id(sweep):
+    mean, found = torch.zeros(108), []
+    for constant in (lambda: mean, mean.clone):
+
+        @fedbench.architecture("closure")
+        class Closure(nn.Module):
+            def __init__(self, num_classes, constant=constant):
+                super().__init__()
+                self.head = nn.Linear(108, num_classes)
+                self.register_buffer("mean", constant())
+                self.forward = lambda x: self.head(x.flatten(1) - self.mean)
+
+        results = sweep(architectures=["closure"])
+        assert "revision" not in results.settings(results.runs.run_id[0])["architecture"]
+        found.append(only_weights(results))
+    assert_identical(*found)
+
+
 def test_a_shared_layer_that_a_copy_would_not_call_is_refused(sweep):
     layer = nn.Linear(108, 3)
 

@@ -151,6 +151,16 @@ class Dataset:
         content = arrays_digest([self.hashes, self.y_train, self.y_test, *owners])
         return digest([content, self.x_train.shape, self.num_classes])
 
+    @property
+    def test_groups(self) -> Indices | None:
+        """The group of each test image as a number. An image without one is its own group."""
+        if self.group_test is None:
+            return None
+        numbers = np.unique(self.group_test, return_inverse=True)[1]
+        is_alone = self.group_test.astype(str) == ""
+        numbers[is_alone] = len(numbers) + np.arange(is_alone.sum())
+        return np.unique(numbers, return_inverse=True)[1].astype(np.int64)
+
     def name_of(self, image: int) -> str:
         """Return the name that messages use for an image.
 

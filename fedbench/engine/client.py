@@ -93,16 +93,16 @@ class ClientWorker:
 
     @torch.no_grad()
     def predict(self, given: PredictionInput) -> PredictionResult:
-        trainer, predicted, losses = self.trainer, [], []
+        trainer, outputs, losses = self.trainer, [], []
         self.model.load(given.weights)
         self.model.module.eval()
         for batch in given.batches:
             reseed(trainer.seed, "evaluation", given.round_index, batch)
             images, labels = trainer.loader.test_batch(batch, given.style_client)
             logits = trainer.logits(images)
-            predicted.append(logits.argmax(1))
+            outputs.append(logits)
             losses.append(F.cross_entropy(logits, labels, reduction="sum"))
-        return PredictionResult(torch.cat(predicted), torch.stack(losses))
+        return PredictionResult(torch.cat(outputs), torch.stack(losses))
 
     def begin_visit(self, given: ClientInput) -> tuple[Visit, Tensors]:
         """Load a client into the model. Returns its visit, and its optimiser's state."""

@@ -1,86 +1,174 @@
-"""Metrics on the whole test split, averaged over the clients."""
+"""Scoring the model on the test split. Where clients have their own, it is the mean over them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.dataset import Dataset
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine.flat_model import Weights
+from fedbench.engine.messages import Diverged
+from fedbench.metrics.clients import ClientViews, summarise
+from fedbench.metrics.predictions import NAMES, RANKED, Floats, Predictions, ratio
+from fedbench.store.predictions import MAX_LOGITS, StoredPredictions
 
-# Each item is a distinct model and the clients that have it.
+# Each distinct model comes with the clients that use it.
 Models = Iterable[tuple[Weights, Sequence[int]]]
-# It takes weights and a style, and returns each test image's predicted class and the summed loss.
-Predict = Callable[[Weights, int | None], tuple[Indices, float]]
+# It maps weights and a client's style to the test images' logits and their summed loss.
+Predict = Callable[[Weights, int | None], tuple[NDArray[np.float32], float]]
+Scorer = Callable[[Predictions], float]
+
+AVERAGED = ("macro_f1", *RANKED, "calibration_error", "specificity")
+# Past this many clients × test images × classes, a client is given only its accuracy.
+MAX_CLIENT_WORK, CLIENTS_AT_ONCE = 2 * 10**8, 64
 
 
 @dataclass(frozen=True)
 class Scores:
-    metrics: dict[str, float]  # These become the columns of a run's curve.
-    class_accuracy: list[float | None]  # A class with no test image has None.
+    metrics: dict[str, float]  # These become columns of the run's curve.
+    by_class: dict[str, Floats]  # This has sensitivity and specificity.
+    client_accuracies: Floats
+    predictions: StoredPredictions | None
+
+
+class Pass(NamedTuple):
+    """One pass of one model over the test images."""
+
+    weights: Weights
+    style_client: int | None  # Under feature skew, the images look as this client's do.
+    client_ids: Sequence[int]
+    share: int  # It counts this often in the means: once for each of its clients that trains.
 
 
 class Evaluator:
-    def __init__(self, data: Dataset, clients: Partition) -> None:
-        self._labels, self._clients = data.y_test, clients
+    def __init__(self, data: Dataset, partition: Partition, plugged: Mapping[str, Scorer]) -> None:
+        self._labels, self._partition, self._plugged = data.y_test, partition, plugged
         self._support = np.bincount(data.y_test, minlength=data.num_classes)
-        owners = clients.owners(len(data.y_train))
-        known = (owners >= 0) & (self._support[data.y_train] > 0)
-        self._train_owners, self._train_labels = owners[known], data.y_train[known]
+        self.views = ClientViews(data, partition)
 
-    def test_passes(self, models: Models) -> Iterator[tuple[Weights, int | None, Sequence[int]]]:
-        """Yield each model, the style to test it in, and the clients that the result is for."""
+    def passes(self, models: Models) -> Iterator[Pass]:
         for weights, client_ids in models:
-            if self._clients.styles is None:
-                yield weights, None, client_ids
+            if self._partition.styles is None:
+                trained = sum(client < len(self._partition) for client in client_ids)
+                yield Pass(weights, None, client_ids, trained)
             else:
-                yield from ((weights, client, [client]) for client in client_ids)
+                yield from (Pass(weights, client, [client], 1) for client in client_ids)
 
-    def evaluate(self, models: Models, predict: Predict) -> Scores:
-        hits_by_pass, clients, loss, f1, worst = [], 0, 0.0, 0.0, np.inf
-        class_hits = np.zeros_like(self._support)
-        for weights, style, client_ids in self.test_passes(models):
-            predicted, summed_loss = predict(weights, style)
-            is_right = predicted == self._labels
-            hits = np.bincount(self._labels[is_right], minlength=len(self._support))
-            hits_by_pass.append(int(hits.sum()))
-            clients += len(client_ids)
-            class_hits += hits * len(client_ids)
-            loss += summed_loss * len(client_ids)
-            f1 += self._macro_f1(hits, predicted) * len(client_ids)
-            worst = np.fmin.reduce(self._client_accuracy(is_right, hits)[client_ids], initial=worst)
-        # Integers are divided only once, so that 9 of 10 reaches a target of 0.9 exactly.
-        size, recall = len(self._labels), _ratio(class_hits, clients * self._support)
-        metrics = {
-            "accuracy": int(class_hits.sum()) / (clients * size),
-            "loss": loss / (clients * size),
-            "accuracy_min": min(hits_by_pass) / size,
-            "accuracy_max": max(hits_by_pass) / size,
-            "balanced_accuracy": float(np.nanmean(recall)),
-            "macro_f1": f1 / clients,
-            "worst_client_accuracy": float(worst if np.isfinite(worst) else np.nan),
+    def evaluate(self, models: Models, predict: Predict, *, is_final: bool) -> Scores:
+        """A final evaluation also keeps the predictions, and every metric for each client."""
+        totals, clients = _Totals(self._support), _ClientTotals(self.views)
+        for weights, style_client, client_ids, share in self.passes(models):
+            logits, summed_loss = predict(weights, style_client)
+            if not math.isfinite(summed_loss):
+                raise Diverged("the test loss is not finite")
+            predictions = Predictions(self._labels, logits)
+            accuracies = clients.add(predictions, client_ids)
+            if is_final:
+                clients.keep(predictions, client_ids, share)
+            if share:
+                own = {name: score(predictions) for name, score in self._plugged.items()}
+                trained = [client for client in client_ids if client < len(self._partition)]
+                totals.add(predictions, share, summed_loss, accuracies[trained], own)
+        metrics, by_class = totals.means()
+        accuracies = clients.mean("accuracy")
+        kept = clients.predictions(self._labels) if is_final else None
+        return Scores(metrics | summarise(accuracies), by_class, accuracies, kept)
+
+
+class _Totals:
+    """The sums over the models, each counted as often as it has clients."""
+
+    def __init__(self, support: NDArray[np.int64]) -> None:
+        self._support, self._class_hits = support, np.zeros_like(support)
+        self._shares, self._loss, self._worst = 0, 0.0, np.nan
+        self._hits: list[int] = []
+        self._sums: dict[str, Floats] = defaultdict(lambda: np.zeros(()))
+
+    def add(
+        self,
+        predictions: Predictions,
+        share: int,
+        summed_loss: float,
+        client_accuracies: Floats,
+        plugged: Mapping[str, float],
+    ) -> None:
+        labels = predictions.labels
+        hits = np.bincount(labels[predictions.predicted == labels], minlength=len(self._support))
+        self._hits.append(int(hits.sum()))
+        self._shares += share
+        self._class_hits += hits * share
+        self._loss += summed_loss * share
+        self._worst = np.fmin.reduce(client_accuracies, initial=self._worst)
+        scores = {name: rows[0] for name, rows in predictions.scores(AVERAGED).items()}
+        for name, value in {**scores, **plugged}.items():
+            self._sums[name] = self._sums[name] + value * share
+
+    def means(self) -> tuple[dict[str, float], dict[str, Floats]]:
+        size, shares = int(self._support.sum()), self._shares
+        means = {name: total / shares for name, total in self._sums.items()}
+        by_class = {
+            "sensitivity": ratio(self._class_hits, shares * self._support),
+            "specificity": means.pop("specificity"),
         }
-        return Scores(metrics, [None if np.isnan(each) else each for each in recall.tolist()])
-
-    def _macro_f1(self, hits: Indices, predicted: Indices) -> float:
-        predicted_counts = np.bincount(predicted, minlength=len(hits))
-        return float(np.nanmean(_ratio(2 * hits, self._support + predicted_counts)))
-
-    def _client_accuracy(self, is_right: NDArray[np.bool_], hits: Indices) -> NDArray[np.float64]:
-        """Score each client on its own test images, or else on all, weighted by its class mix."""
-        recall = _ratio(hits, self._support)
-        weighted = self._mean_by_client(self._train_owners, recall[self._train_labels])
-        if (owners := self._clients.test_owners) is None:
-            return weighted
-        own = self._mean_by_client(owners[owners >= 0], is_right[owners >= 0] * 1.0)
-        return np.where(np.isnan(own), weighted, own)
-
-    def _mean_by_client(self, owners: Indices, scores: ArrayLike) -> NDArray[np.float64]:
-        count = len(self._clients)
-        return _ratio(np.bincount(owners, scores, count), np.bincount(owners, minlength=count))
+        metrics = {
+            # One division of whole numbers lets 9 of 10 reach a target of 0.9.
+            "accuracy": int(self._class_hits.sum()) / (shares * size),
+            "loss": self._loss / (shares * size),
+            "accuracy_min": min(self._hits) / size,
+            "accuracy_max": max(self._hits) / size,
+            "balanced_accuracy": float(np.nanmean(by_class["sensitivity"])),
+            "worst_client_accuracy": float(self._worst),
+        }
+        return metrics | {name: float(mean) for name, mean in means.items()}, by_class
 
 
-def _ratio(part: NDArray[np.number], whole: NDArray[np.number]) -> NDArray[np.float64]:
-    return np.asarray(part / np.where(whole > 0, whole, np.nan), np.float64)
+class _ClientTotals:
+    """Each client's metrics under its own model."""
+
+    def __init__(self, views: ClientViews) -> None:
+        self._views = views
+        self._sums: dict[str, Floats] = defaultdict(lambda: np.zeros(views.count))
+        self._models = np.zeros(views.count)  # After some `arrange`, several serve one client.
+        self._model_of_client = np.zeros(views.count, np.int64)
+        self._logits: list[NDArray[np.float32]] | None = []
+        self._shares: list[int] = []
+
+    def add(self, predictions: Predictions, client_ids: Sequence[int]) -> Floats:
+        """Return this model's accuracy for every client."""
+        accuracies = self._views.accuracies(predictions.predicted == predictions.labels)
+        np.add.at(self._sums["accuracy"], client_ids, accuracies[client_ids])
+        np.add.at(self._models, client_ids, 1)
+        return accuracies
+
+    def keep(self, predictions: Predictions, client_ids: Sequence[int], share: int) -> None:
+        self._model_of_client[client_ids] = len(self._shares)
+        self._shares.append(share)
+        if self._logits and len(self._shares) * predictions.logits.size > MAX_LOGITS:
+            self._logits = None
+        if self._logits is not None:
+            self._logits.append(predictions.logits)
+        if self._views.count * predictions.logits.size > MAX_CLIENT_WORK:
+            return
+        others = [name for name in NAMES if name != "accuracy"]
+        for start in range(0, len(client_ids), CLIENTS_AT_ONCE):
+            some = client_ids[start : start + CLIENTS_AT_ONCE]
+            for name, values in predictions.scores(others, self._views.weights(some)).items():
+                np.add.at(self._sums[name], some, values)
+
+    def mean(self, name: str) -> Floats:
+        return ratio(self._sums[name], self._models)
+
+    def predictions(self, labels: NDArray[np.int64]) -> StoredPredictions:
+        return StoredPredictions(
+            labels=labels,
+            logits=None if self._logits is None else np.stack(self._logits),
+            shares=np.array(self._shares),
+            model_of_client=self._model_of_client,
+            test_owners=self._views.test_owners,
+            client_scores={name: self.mean(name) for name in self._sums},
+        )

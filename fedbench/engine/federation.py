@@ -1,20 +1,27 @@
 """The server's side of a run. A round selects clients, trains each, aggregates and records."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedbench.data.dataset import Dataset, Indices
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine.aggregation import Aggregate, Aggregator, WeightedMean
 from fedbench.engine.client import ClientWorker, Executor
-from fedbench.engine.evaluation import Evaluator, Models, Scores
+from fedbench.engine.evaluation import Evaluator, Models, Scorer, Scores
 from fedbench.engine.flat_model import Weights
-from fedbench.engine.messages import ClientInput, ClientState, PredictionInput, RoundRecord
+from fedbench.engine.messages import (
+    ClientInput,
+    ClientState,
+    Diverged,
+    PredictionInput,
+    RoundRecord,
+)
 from fedbench.engine.precision import LossScale
 from fedbench.engine.traffic import Traffic
 from fedbench.hooks import Scope, Server, Vectors
@@ -32,22 +39,23 @@ class ClientStates(Protocol):
     def __setitem__(self, client: int, state: Tensors, /) -> None: ...
 
 
-class Diverged(Exception):
-    """Training reached values that are not finite. That is a result, not a fault."""
-
-
 class Federation:
     """The global model, the algorithm's state on the server, and the clients that train it."""
 
     def __init__(
-        self, worker: ClientWorker, data: Dataset, partition: Partition, client_states: ClientStates
+        self,
+        worker: ClientWorker,
+        data: Dataset,
+        partition: Partition,
+        client_states: ClientStates,
+        plugged_metrics: Mapping[str, Scorer],
     ) -> None:
         self.worker, self._client_states = worker, client_states
         self._trainer = trainer = worker.trainer
         self._model, self._train, self._seed = trainer.model, trainer.recipe, trainer.seed
         self.clients = _arranged(worker, partition, len(data.y_train))
         self._partition_size = len(partition)
-        self._evaluator = Evaluator(data, partition)
+        self._evaluator = Evaluator(data, partition, plugged_metrics)
         self.cohort_size = len(self.select_clients(1))
 
         self.round_index = 0
@@ -121,22 +129,19 @@ class Federation:
 
     def evaluate(self, executor: Executor) -> Scores:
         """Score the model, or each client's own, on the test images."""
-        scores = self._evaluator.evaluate(
-            self._models_to_evaluate(), partial(self._predict, executor)
-        )
-        _finite(scores.metrics["loss"], "the test loss")
-        return scores
+        predict, is_final = partial(self._predict, executor), self.round_index == self._train.rounds
+        return self._evaluator.evaluate(self._models_to_evaluate(), predict, is_final=is_final)
 
     def mean_activation(self) -> float | None:
         """Measure it on the test images, averaged over the clients as accuracy is."""
         total, clients, loader = 0.0, 0, self._trainer.loader
         reseed(self._seed, "activations")
-        for weights, style, client_ids in self._evaluator.test_passes(self._models_to_evaluate()):
+        for weights, style, _, share in self._evaluator.passes(self._models_to_evaluate()):
             self._model.load(weights)
             batches = (loader.test_batch(at, style)[0] for at in range(loader.test_batch_count))
             if (mean := measures.mean_activation(self._model.module, batches)) is None:
                 return None
-            total, clients = total + mean * len(client_ids), clients + len(client_ids)
+            total, clients = total + mean * share, clients + share
         return total / clients
 
     def macs(self) -> int:
@@ -201,30 +206,30 @@ class Federation:
 
     def _predict(
         self, executor: Executor, weights: Weights, style: int | None
-    ) -> tuple[Indices, float]:
+    ) -> tuple[NDArray[np.float32], float]:
         batches = range(self._trainer.loader.test_batch_count)
         share = math.ceil(len(batches) / executor.parallelism)
         inputs = [
             PredictionInput(self.round_index, weights, style, batches[start : start + share])
             for start in batches[::share]
         ]
-        predicted, losses = [], []
+        logits, losses = [], []
         for result in executor.map(ClientWorker.predict, inputs, len(inputs)):
-            predicted.append(result.predicted.to("cpu", copy=True))
+            logits.append(result.logits.to("cpu", copy=True))
             losses += result.losses.tolist()
-        return torch.cat(predicted).numpy(), sum(losses)
+        return torch.cat(logits).numpy(), sum(losses)
 
     def _models_to_evaluate(self) -> Models:
         """If the algorithm made other clients than the partition's, each model serves them all."""
         keeps_partition = len(self.clients) == self._partition_size
-        everyone = list(range(self._partition_size))
+        everyone = list(range(self._evaluator.views.count))
         visited = sorted(self._client_states) if self._model.has_local else []
         for client in visited:
-            yield (
-                self._weights_of(self._state_of(client)),
-                [client] if keeps_partition else everyone,
-            )
-        if others := sorted(set(range(len(self.clients))).difference(visited)):
+            weights = self._weights_of(self._state_of(client))
+            yield weights, [client] if keeps_partition else everyone
+        # A client that never trained has the global model.
+        others = sorted(set(everyone if keeps_partition else range(len(self.clients))) - {*visited})
+        if others:
             yield self._weights, others if keeps_partition else everyone * len(others)
 
     def _state_of(self, client: int) -> ClientState:

@@ -11,6 +11,10 @@ from fedbench.engine.precision import LossScale
 from fedbench.utils.tensors import Tensors, add_prefixes, strip_prefix
 
 
+class Diverged(Exception):
+    """Training reached values that are not finite. That is a result, not a fault."""
+
+
 @dataclass(frozen=True)
 class ClientState:
     """What a client keeps between its visits. It is empty before the first."""
@@ -83,5 +87,5 @@ class PredictionInput:
 
 @dataclass(frozen=True)
 class PredictionResult:
-    predicted: Tensor  # It has a class for each image.
+    logits: Tensor
     losses: Tensor  # It has a summed loss for each batch.

@@ -9,29 +9,38 @@ import numpy as np
 from fedbench.data.dataset import Dataset
 from fedbench.engine import hardware
 from fedbench.engine.client import Executor
+from fedbench.engine.evaluation import Scores
 from fedbench.engine.fast.fast_paths import FastPaths
-from fedbench.engine.federation import Diverged
+from fedbench.engine.messages import Diverged, RoundRecord
 from fedbench.engine.setup import RunSetup
+from fedbench.metrics.predictions import Floats
 from fedbench.models.hidden_state import hidden_state
 from fedbench.registry.sources import is_as_shipped
 from fedbench.store.checkpoint import Checkpoint
 from fedbench.store.folders import RunFolder
 from fedbench.utils.hashing import seeded_rng
 
-# This callback is told the rounds done and the latest accuracy, at the start and after each round.
+# This callback is told the rounds done and the latest score, at the start and after each round.
 # It answers with the cores that the run may use, or with 0 to stop the run for good.
 OnRound = Callable[[int, float | None], int]
+
+# With more classes, the curve has the sensitivity and specificity of the spec's metric alone.
+MAX_CLASSES_IN_CURVE = 8
+MAX_CLIENTS_LISTED = 1000
 
 
 class Run:
     """Making one resumes from the folder's checkpoint. The caller holds the folder's lock."""
 
-    def __init__(self, setup: RunSetup, data: Dataset, folder: RunFolder) -> None:
-        self._setup = setup
+    def __init__(self, setup: RunSetup, data: Dataset, folder: RunFolder, is_trial: bool) -> None:
+        self._setup, self._folder, self._is_trial = setup, folder, is_trial
+        self._metric = setup.scoring.metric.for_classes(setup.classes)
         self._checkpoint = Checkpoint(folder, len(setup.partition))
         self._state = state = self._checkpoint.resume(folder.state_or_new())
         if (environment := hardware.environment(setup.device)) not in state.environments:
             state.environments.append(environment)
+        for metric in setup.scoring.shown:
+            state.adopt(metric)
         folder.commit(state, flush=False)
         folder.error_file.unlink(missing_ok=True)
         hardware.reset_peak_memory(setup.device)
@@ -39,7 +48,7 @@ class Run:
         state.clients = len(self._federation.clients)
         self._warn_of_hidden_state()
 
-    def train(self, on_round: OnRound, *, keep_model: bool) -> None:
+    def train(self, on_round: OnRound) -> None:
         state = self._state
         try:
             self._train_rounds(on_round)
@@ -49,13 +58,13 @@ class Run:
         else:
             if state.rounds_done == self._setup.train.rounds:
                 state.status = "done"
-                if keep_model:
+                if not self._is_trial:
                     self._keep_model()
         self._checkpoint.finish(state)
 
     def _train_rounds(self, on_round: OnRound) -> None:
         federation, checkpoint, state = self._federation, self._checkpoint, self._state
-        cores = on_round(state.rounds_done, state.latest_accuracy)
+        cores = on_round(state.rounds_done, state.latest(self._metric))
         # Paths are chosen at the initial weights, so that a resumed run chooses as the first did.
         with FastPaths(self._setup, federation) as paths:
             state.fast_paths = list(dict.fromkeys(state.fast_paths + paths.taken))
@@ -66,7 +75,7 @@ class Run:
                 self._train_and_score_round(paths.executor(cores))
                 if checkpoint.is_due:
                     checkpoint.commit(federation.server_state(), state)
-                cores = on_round(state.rounds_done, state.latest_accuracy)
+                cores = on_round(state.rounds_done, state.latest(self._metric))
 
     def _train_and_score_round(self, executor: Executor) -> None:
         checkpoint, state, train = self._checkpoint, self._state, self._setup.train
@@ -78,23 +87,39 @@ class Run:
         state.images_trained += record.images_trained
 
         if record.round_index % train.eval_every == 0 or record.round_index == train.rounds:
-            scores = self._federation.evaluate(executor)
-            state.class_accuracy = scores.class_accuracy
-            state.add_to_curve(
-                {
-                    "round": record.round_index,
-                    **scores.metrics,
-                    "train_loss": record.train_loss,
-                    "bytes_up": record.bytes_up,
-                    "bytes_down": record.bytes_down,
-                }
-            )
+            self._record(record, self._federation.evaluate(executor))
 
         state.rounds_done = record.round_index
         state.bytes_up, state.bytes_down = record.bytes_up, record.bytes_down
         state.seconds += time.perf_counter() - started
         peak = hardware.peak_memory(self._setup.device)
         state.peak_memory = max(state.peak_memory or 0, peak or 0) or None
+
+    def _record(self, record: RoundRecord, scores: Scores) -> None:
+        state, classes = self._state, self._setup.classes
+        by_class = {
+            f"{family}:{name}": float(value)
+            for family, values in scores.by_class.items()
+            for name, value in zip(classes, values, strict=True)
+            if len(classes) <= MAX_CLASSES_IN_CURVE or name == self._metric.class_name
+        }
+        state.add_to_curve(
+            {
+                "round": record.round_index,
+                **scores.metrics,
+                **by_class,
+                "train_loss": record.train_loss,
+                "bytes_up": record.bytes_up,
+                "bytes_down": record.bytes_down,
+            }
+        )
+        state.class_accuracy = _listed(scores.by_class["sensitivity"])
+        state.class_specificity = _listed(scores.by_class["specificity"])
+        if len(scores.client_accuracies) <= MAX_CLIENTS_LISTED:
+            state.client_accuracies = _listed(scores.client_accuracies)
+        if scores.predictions and not self._is_trial:
+            content = scores.predictions.to_bytes()
+            self._folder.write_final(self._folder.predictions_file, content, state)
 
     def _keep_model(self) -> None:
         federation, state = self._federation, self._state
@@ -120,3 +145,7 @@ class Run:
                 "on workers and resumes; make it a persistent buffer",
                 stacklevel=1,
             )
+
+
+def _listed(values: Floats) -> list[float | None]:
+    return [None if np.isnan(each) else each for each in values.tolist()]

@@ -15,12 +15,26 @@ from fedbench.engine.federation import ClientStates, Federation
 from fedbench.engine.flat_model import FlatModel
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.hooks import own_hooks
+from fedbench.metrics.catalog import ACCURACY, Metric
 from fedbench.models.model_spec import ModelSpec
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.entry import Entry
 from fedbench.registry.isolation import Reloader
+from fedbench.registry.metrics import PluggedMetric
 from fedbench.spec.recipe import Train
 from fedbench.utils.randomness import reseed
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a run records beside the built-in metrics. It changes no training, and no id."""
+
+    metric: Metric = ACCURACY  # The run reports this one after each round.
+    plugged: tuple[PluggedMetric, ...] = ()
+
+    @property
+    def shown(self) -> list[Metric]:
+        return [each.metric for each in self.plugged]
 
 
 @dataclass(frozen=True)
@@ -36,11 +50,14 @@ class RunSetup:
     seed: int
     device: torch.device
     fast_paths: tuple[str, ...]
+    classes: tuple[str, ...]
+    scoring: Scoring
     is_guarded: bool = True  # `fedbench.check` lets faults through, so as to list them all.
 
     @property
     def entries(self) -> tuple[Entry, ...]:
-        return self.model_spec.entry, *(self.algorithm.parts or [self.algorithm])
+        metrics = (each.entry for each in self.scoring.plugged)
+        return self.model_spec.entry, *(self.algorithm.parts or [self.algorithm]), *metrics
 
     def isolated(self) -> Self:
         """Return the same setup with its plug-in files loaded anew, for one run."""
@@ -58,7 +75,8 @@ class RunSetup:
 
     def build_federation(self, data: Dataset, client_states: ClientStates) -> Federation:
         loader = BatchLoader(data, self.train, self.device, self.partition)
-        return Federation(self.build_worker(loader), data, self.partition, client_states)
+        plugged = {each.metric.column: each for each in self.scoring.plugged}
+        return Federation(self.build_worker(loader), data, self.partition, client_states, plugged)
 
     def build_worker(self, loader: BatchLoader) -> ClientWorker:
         """Each worker has its own copy of the model, with the run's initial weights."""

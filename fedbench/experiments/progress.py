@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column
 
 from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.metrics.catalog import Metric
 from fedbench.store.folders import OutputFolder
 from fedbench.utils.text import duration
 
@@ -42,9 +43,12 @@ class LiveBars:
 
 
 class Progress(LiveBars):
-    def __init__(self, console: Console, folder: OutputFolder, runs: Sequence[PlannedRun]) -> None:
+    def __init__(
+        self, console: Console, folder: OutputFolder, runs: Sequence[PlannedRun], metric: Metric
+    ) -> None:
         super().__init__(console)
-        self._folder = folder
+        self._folder, self._metric = folder, metric
+        self._classes = {run.record.run_id: run.record.classes for run in runs}
         self._rounds = {run.record.run_id: run.train.rounds for run in runs}
         self._titles = titles(runs)
         self._architectures = {run.record.run_id: run.record.labels.architecture for run in runs}
@@ -59,7 +63,7 @@ class Progress(LiveBars):
         self._finished = self._trained_rounds = 0
         self._last_line = time.monotonic()
 
-    def advance(self, run_id: str, rounds_done: int, accuracy: float | None) -> None:
+    def advance(self, run_id: str, rounds_done: int, score: float | None) -> None:
         now, title, rounds = time.monotonic(), self._titles[run_id], self._rounds[run_id]
         if run_id in self._tasks:
             self._trained_rounds += rounds_done > self._done[run_id]
@@ -68,8 +72,8 @@ class Progress(LiveBars):
             self._starts[run_id] = now, rounds_done
         self._done[run_id] = rounds_done
         detail = f"round {rounds_done}/{rounds}"
-        if accuracy is not None:
-            detail += f", accuracy {accuracy:.1%}"
+        if score is not None:
+            detail += f", {self._metric.title} {self._metric.brief(score)}"
         started, first_round = self._starts[run_id]
         left = time_left(now - started, rounds_done - first_round, rounds - rounds_done)
         self._bars.update(self._tasks[run_id], completed=rounds_done, detail=detail + left)
@@ -85,7 +89,9 @@ class Progress(LiveBars):
             self._bars.remove_task(self._tasks[run_id])
         self._update_overall()
         if state.status == "done":
-            outcome = f"accuracy {state.latest_accuracy:.1%} after round {state.rounds_done}"
+            metric = self._metric.for_classes(self._classes[run_id])
+            score = f"{metric.title} {metric.brief(state.latest(metric) or 0)}"
+            outcome = f"{score} after round {state.rounds_done}"
         else:
             outcome = f"{state.status}: {state.error}"
         if state.same_as:

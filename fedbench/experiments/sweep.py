@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 
 from rich.console import Console
 
@@ -16,7 +17,9 @@ from fedbench.experiments.output import (
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.progress import Progress
+from fedbench.experiments.rescoring import rescore
 from fedbench.experiments.scheduler import Scheduler, originals
+from fedbench.experiments.sequential import next_runs
 from fedbench.experiments.shards import Shard, longest_first
 from fedbench.experiments.workers.factory import make_pool
 from fedbench.experiments.workers.job import Job
@@ -25,9 +28,11 @@ from fedbench.experiments.workers.staging import staging_folder
 from fedbench.report.formats import remove_leaderboards, write_leaderboards
 from fedbench.report.results import Results
 from fedbench.report.terminal import make_console
+from fedbench.spec.seeds import looks_of
 from fedbench.spec.source import DEFAULT_STUDY, SpecLike, SpecSource, read_spec
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import SweepRecord
+from fedbench.utils.errors import InputError
 from fedbench.utils.text import count
 
 
@@ -93,15 +98,16 @@ class Sweep:
         self.folder = OutputFolder(output_path(out, source.name))
         self.folder.check_format()
         self._shard = None if shard is None else Shard.read(shard)
+        self._looks = looks_of(source.spec.seeds)
+        if self._shard and self._looks:
+            raise InputError(
+                "cannot divide sequential seeds; list the seeds, or use --ray", "shard"
+            )
         self.plan = plan(source, dry=dry)
-        self.runs = self._shard.of(self.plan.runs) if self._shard else self.plan.runs
-        self.states = [self.folder.run(run.record.run_id).state_or_new() for run in self.runs]
-        self.missing = [
-            run for run, state in zip(self.runs, self.states, strict=True) if not state.is_final
-        ]
-        threads = max((run.train.threads for run in self.runs), default=1)
-        self.workers = pool.choose_size(threads)
-        self.originals = originals(self.runs, self.folder)
+        first = [run for run in self.plan.runs if not self._looks or run.seed < self._looks[0]]
+        self._listed = first  # Other shards' runs are listed too, so tables show what is missing.
+        self._select(self._shard.of(first) if self._shard else first)
+        self.workers = pool.choose_size(max((run.train.threads for run in self.runs), default=1))
 
     def summary(self) -> str:
         missing, waiting = len(self.missing), len(self.plan.waiting)
@@ -110,6 +116,8 @@ class Sweep:
         text = f"{name}: {count(total, 'run')} in {self.folder.path}, "
         if waiting:
             return text + f"{waiting} waiting for data or weights"
+        if len(self._looks) > 1:
+            text += f"with up to {len(self.plan.runs):,} as seeds are added, "
         if not missing:
             return text + "all finished; nothing to train"
         pool = f" with {count(self.workers, 'worker')}" if self.workers else ""
@@ -117,24 +125,62 @@ class Sweep:
 
     def run(self, console: Console) -> Results:
         with explaining_a_full_disk(self.folder.path):
-            self._list_runs()
-            console.print(self.summary(), soft_wrap=True)
-            if self.missing:
-                self._train(console)
-            write_leaderboards(self.folder)
+            self._complete(console, self.summary())
+            for done, wanted in pairwise(self._looks):
+                more = next_runs(self.plan.runs, self.runs, done, wanted, self.folder, self._record)
+                if not more:
+                    break
+                entries = len({run.record.settings_id for run in more})
+                self._listed = more
+                self._select(self.runs + more)
+                self._complete(
+                    console, f"{entries} entries may still be best, and get {wanted} seeds"
+                )
+            self.report = write_leaderboards(self.folder)
         return Results(self.folder, only={run.record.run_id for run in self.runs})
+
+    @property
+    def _record(self) -> SweepRecord:
+        spec, scoring = self.source.spec, self.plan.scoring
+        return SweepRecord(
+            name=self.source.name,
+            target=spec.target,
+            metric=scoring.metric,
+            plugged_metrics=scoring.shown,
+            rule=spec.rule,
+            claims=spec.claims,
+            ordered=spec.ordered,
+        )
+
+    def _select(self, runs: list[PlannedRun]) -> None:
+        self.runs = runs
+        self.states = [self.folder.run(run.record.run_id).state_or_new() for run in runs]
+        pairs = zip(runs, self.states, strict=True)
+        listed = {run.record.run_id for run in self._listed}
+        self.missing = [r for r, state in pairs if r.record.run_id in listed and not state.is_final]
+        self.originals = originals([r for r in runs if r.record.run_id in listed], self.folder)
+
+    def _complete(self, console: Console, announcement: str) -> None:
+        self._list_runs()
+        console.print(announcement, soft_wrap=True)
+        if self.missing:
+            self._train(console)
+        for run in self.runs if self.plan.scoring.plugged else ():
+            rescore(self.folder.run(run.record.run_id), self.plan.scoring.plugged)
 
     def _list_runs(self) -> None:
         with first_writing(self.folder.path):
+            for run in self._listed:
+                if (home := self.folder.run(run.record.run_id).path).is_file():
+                    raise InputError(f"{home} is a file, where a run needs a folder; move it away")
             check_room(self.folder.path, self.checkpoint_bytes())
-            self.folder.write_sweep_record(
-                SweepRecord(name=self.source.name, target=self.source.spec.target)
-            )
-        # The runs of other shards are recorded too, so that the tables show what is missing.
-        if self.missing:  # If training then fails, no older table may pass for this sweep's.
-            remove_leaderboards(self.folder)
-        for run in self.plan.runs:
+            self.folder.write_sweep_record(self._record)
+        remove_leaderboards(self.folder)  # If this sweep fails, no older table may pass for its.
+        for run in self._listed:
             self.folder.run(run.record.run_id).write_record(run.record)
+        for digest, data in {run.record.test_groups: run.data for run in self._listed}.items():
+            if digest and data.test_groups is not None:
+                self.folder.write_groups(digest, data.test_groups)
         for run, state in zip(self.runs, self.states, strict=True):
             if state.is_final:  # Its sweep may have been killed before it cleaned up.
                 self.folder.run(run.record.run_id).tidy()
@@ -157,12 +203,15 @@ class Sweep:
         folder, is_remote = OutputFolder(self.folder.path.resolve()), self._pool.is_remote
         with (
             staging_folder(folder.path) as stage,
-            Progress(console, folder, self.missing) as progress,
+            Progress(console, folder, self.missing, self.plan.scoring.metric) as progress,
         ):
 
             def job(run: PlannedRun) -> Job:
                 own = folder.run(run.record.run_id)
-                return Job.stage(run, own, stage, self.device, self.fast, is_remote=is_remote)
+                scoring = self.plan.scoring
+                return Job.stage(
+                    run, own, stage, self.device, self.fast, scoring, is_remote=is_remote
+                )
 
             # One machine trains seed by seed, so that an early stop leaves a complete table.
             missing = longest_first(self.missing, folder) if is_remote else self.missing

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from fedbench.utils.tensors import as_real
+
 
 @torch.no_grad()
 def hidden_state(model: nn.Module, images: Tensor) -> list[str]:
@@ -23,6 +25,10 @@ def _unsaved(model: nn.Module) -> dict[str, str]:
         if isinstance(value, int | float)
     }
     return {
-        name: repr(value.double().nan_to_num().sum().item() if isinstance(value, Tensor) else value)
+        name: repr(
+            as_real(value).double().nan_to_num().sum().item()
+            if isinstance(value, Tensor)
+            else value
+        )
         for name, value in (buffers | numbers).items()
     }

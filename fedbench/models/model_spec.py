@@ -1,6 +1,5 @@
 """Everything needed to build the same model again, in this process or in a worker."""
 
-import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -9,7 +8,8 @@ import torch
 from torch import nn
 
 from fedbench.models.norms import replace_norms
-from fedbench.models.state_dicts import calls_any, shared_layers, tensors_of, to_float32
+from fedbench.models.sharing import calls_any, part_of, shared_parts, with_copies
+from fedbench.models.state_dicts import tensors_of, to_float32
 from fedbench.models.sweep_weights import from_sweep
 from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file, from_hub
 from fedbench.registry.entry import Entry
@@ -29,12 +29,11 @@ class ModelSpec:
     # This is the dataset's image shape, if there is a dataset.
     image_shape: tuple[int, int] | None = None
 
-    # The entry returns layers that it keeps, such as a backbone in a global, so builds copy them.
-    is_copied: bool = False
+    shared: tuple[str, ...] = ()  # The entry keeps these parts, so each model gets copies.
 
     def build(self) -> nn.Module:
         """Build the model with random weights, drawn from torch's global generator."""
-        model = copy.deepcopy(self._call_entry()) if self.is_copied else self._call_entry()
+        model = with_copies(self._call_entry(), self.shared)
         shape = self.input_shape(model)
         to_float32(model, shape)
         if shape and any(map(nn.parameter.is_lazy, tensors_of(model).values())):
@@ -48,9 +47,9 @@ class ModelSpec:
         """Return a spec whose models share no tensor, so that training one changes no other."""
         if is_as_shipped(self.entry.file):
             return self
-        if not (kept := shared_layers(self._call_entry(), self._call_entry())):
+        if not (shared := shared_parts(first := self._call_entry(), self._call_entry())):
             return self
-        copied = replace(self, is_copied=True)
+        copied, kept = replace(self, shared=shared), [part_of(first, name) for name in shared]
         with plugin_errors(self.entry.file, f"copying the layers that {self.entry.name!r} keeps"):
             model = copied.build().eval()
             images = torch.zeros(2, 3, *(self.input_shape(model) or ()))

@@ -2,8 +2,6 @@
 
 import copy
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -23,12 +21,9 @@ def to_float32(model: nn.Module, shape: tuple[int, int] | None) -> None:
     doubles = {name: each for name, each in model.named_buffers() if each.dtype == torch.float64}
     is_double = any(each.dtype == torch.float64 for each in model.parameters())
     model.float()
-    if doubles and shape and not is_double:
-        _set_buffers(trial := copy.deepcopy(model), copy.deepcopy(doubles))
-        if _runs(trial, shape):
-            _set_buffers(model, doubles)
-            return
-    if is_double or any(not each.float().double().equal(each) for each in doubles.values()):
+    if doubles and shape and not is_double and _runs_with(doubles, model, shape):
+        _set_buffers(model, doubles)
+    elif is_double or any(not each.float().double().equal(each) for each in doubles.values()):
         warnings.warn("the model's float64 tensors are rounded to float32", stacklevel=1)
 
 
@@ -56,43 +51,19 @@ def refuse_unsupported_tensors(model: nn.Module) -> None:
             )
 
 
-def shared_layers(model: nn.Module, other: nn.Module) -> list[nn.Module]:
-    """Return the layers of `model` that have tensors which `other` has too."""
-    theirs = {place for layer in other.modules() for place in _places(layer)}
-    return [layer for layer in model.modules() if _places(layer) & theirs]
-
-
-def calls_any(run: Callable[[], object], layers: list[nn.Module]) -> bool:
-    calls: list[nn.Module] = []
-    with ExitStack() as hooks, torch.no_grad():
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_pre_hook(lambda at, _: calls.append(at)))
-        run()
-    return bool(calls)
-
-
-def _places(layer: nn.Module) -> set[int]:
-    """Return where the layer's own tensors are. One that has no plain memory counts by identity."""
-
-    def place(tensor: Tensor) -> int:
-        has_memory = not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided
-        return (has_memory and tensor.data_ptr()) or id(tensor)
-
-    return set(map(place, (*layer.parameters(recurse=False), *layer.buffers(recurse=False))))
-
-
 def _set_buffers(model: nn.Module, buffers: dict[str, Tensor]) -> None:
     for name, buffer in buffers.items():
         owner, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(owner), attribute, buffer)
 
 
-def _runs(model: nn.Module, shape: tuple[int, int]) -> bool:
+def _runs_with(buffers: dict[str, Tensor], model: nn.Module, shape: tuple[int, int]) -> bool:
     try:
+        _set_buffers(model := copy.deepcopy(model), copy.deepcopy(buffers))
         with torch.no_grad(), restoring_generators(torch.device("cpu")):
             for is_training in (True, False):
                 model.train(is_training)(torch.zeros(2, 3, *shape))
-    except RuntimeError:  # A layer was given float64 values, and has float32 weights.
+    except RuntimeError:  # A float32 layer was given float64, or the model cannot be copied.
         return False
     return True
 

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import pydantic
 
 from fedbench.data.subsets import sample
+from fedbench.metrics.catalog import Metric
 from fedbench.registry.imports import PrivateImports
 from fedbench.registry.options import are_equal, map_leaves, plain, setting_of
 from fedbench.utils.added import Added, Mark, marks_of, without_added
@@ -19,7 +20,7 @@ from fedbench.utils.paths import Paths
 from fedbench.utils.text import first_line
 from fedbench.utils.validation import StrictModel, as_builtin
 
-Kind = Literal["architecture", "algorithm", "dataset", "partition"]
+Kind = Literal["architecture", "algorithm", "dataset", "partition", "metric"]
 
 # fedbench supplies these arguments. The lists never grow: a plug-in may use any other name.
 SUPPLIED: dict[Kind, tuple[str, ...]] = {
@@ -27,6 +28,7 @@ SUPPLIED: dict[Kind, tuple[str, ...]] = {
     "algorithm": (),
     "dataset": (),
     "partition": ("data", "rng"),
+    "metric": ("labels", "probabilities"),
 }
 
 
@@ -42,6 +44,7 @@ class Entry:
     plugin: Path | None = None  # Loading this plug-in file registered the entry.
     package: str | None = None  # This installed package registers the entry.
     parts: tuple["Entry", ...] = ()  # A composed algorithm is made of these entries.
+    metric: Metric | None = None  # This says how an entry of that kind is ranked and shown.
     # A user's plug-in file has these. A built-in and an entry of the program have none.
     imports: PrivateImports | None = field(default=None, compare=False)
     # For an entry of the program, these are the digests of the files that its version covers.

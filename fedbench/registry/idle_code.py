@@ -1,13 +1,17 @@
 """Code in an algorithm that looks as if it trains, but would never run or never take effect."""
 
+import ast
 import dataclasses
 import difflib
 import inspect
 import itertools
+import textwrap
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dis import Instruction
 from functools import cached_property
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -22,14 +26,17 @@ from fedbench.hooks import (
     own_hooks,
 )
 from fedbench.registry.fingerprint import instructions
+from fedbench.registry.sources import code_files
 from fedbench.utils.errors import InputError, unknown
 
 # A method that takes one of these first was written for a framework to call.
 _HOOK_ARGUMENTS = {"visit", "server", "batch", "clients", "updates", "results", "server_round"}
+_NOT_ALGORITHMS = ("visit", "server", "batch", "extras")
+_VIEWS = ("view", "view_as", "reshape", "flatten", "detach", "numpy", "to", "float", "contiguous")
 _OWNERS = {"visit": Visit, "server": Server}
 
 
-def refuse_idle_code(algorithm: Algorithm) -> None:
+def refuse_idle_code(algorithm: Algorithm, file: Path | None) -> None:
     """Without this, a misnamed hook would leave the algorithm as FedAvg, in silence."""
     kind, functions = type(algorithm), list(_functions_of(type(algorithm)))
     read = {name for each in functions for _, name in _attributes(each, "LOAD")}
@@ -38,8 +45,9 @@ def refuse_idle_code(algorithm: Algorithm) -> None:
         name
         for each in functions
         for owner, name in _attributes(each, "LOAD")
-        if owner not in ("visit", "server", "batch", "extras")
+        if owner not in _NOT_ALGORITHMS
     }
+    called |= {name for each in (code_files(file) if file else ()) for name in _names_used(each)}
     may_be_called = any("getattr" in each.__code__.co_names for each in _members(kind))
     for name, method in inspect.getmembers(kind, inspect.isroutine):
         is_written = inspect.isfunction(getattr(method, "__func__", method))
@@ -74,7 +82,9 @@ def _report_uncalled(algorithm: Algorithm, name: str, *, may_be_called: bool) ->
         return
     words = {_sorted_words(hook): hook for hook in unused}
     arguments = list(inspect.signature(getattr(algorithm, name)).parameters)
-    takes_state = not may_be_called and bool(_HOOK_ARGUMENTS.intersection(arguments[:1]))
+    # A base class may have helpers that only its other subclasses call.
+    is_own = name in vars(type(algorithm)) and not may_be_called
+    takes_state = is_own and bool(_HOOK_ARGUMENTS.intersection(arguments[:1]))
     cutoff = 0 if takes_state or not own_hooks(algorithm) else 0.75
     spelt = difflib.get_close_matches(name, unused, n=1, cutoff=cutoff)
     if nearest := [words[key]] if (key := _sorted_words(name)) in words else spelt:
@@ -93,7 +103,7 @@ def _refuse_lost_assignments(function: FunctionType, read: set[str]) -> None:
             if name not in fields and difflib.get_close_matches(name, fields, n=1):
                 problem = unknown(f"attribute of {owner}", name, fields)
                 raise InputError(f"{function.__qualname__} assigns to an {problem}")
-    if function.__name__ == "adjust_update" and _only_rebinds_last_argument(function):
+    if function.__name__ == "adjust_update" and _replaces_last_argument(function):
         update = function.__code__.co_varnames[function.__code__.co_argcount - 1]
         raise InputError(
             f"{function.__qualname__} assigns to `{update}`, which leaves what is sent as it was; "
@@ -101,18 +111,48 @@ def _refuse_lost_assignments(function: FunctionType, read: set[str]) -> None:
         )
 
 
-def _only_rebinds_last_argument(function: FunctionType) -> bool:
-    """Tell `update = update.sign()` from code that changes a tensor in place, or uses it later."""
-    code, steps = function.__code__, list(instructions(function.__code__))
-    name = code.co_varnames[code.co_argcount - 1]
-    uses = [step for step in steps if "_FAST" in step.opname and name in _variables(step)]
-    return (
-        bool(uses)
-        and uses[-1].opname == "STORE_FAST"
-        and not any(each.endswith("_") for each in code.co_names)
-        and not any(step.opname == "BINARY_OP" and "=" in step.argrepr for step in steps)
-        and not any(step.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR") for step in steps)
-    )
+def _replaces_last_argument(function: FunctionType) -> bool:
+    """Tell whether its first use of `update` is `update = <a new tensor>`, for no extra's sake."""
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    except (OSError, SyntaxError):  # Without its source, a warning in training has to do.
+        return False
+    name = function.__code__.co_varnames[function.__code__.co_argcount - 1]
+
+    def is_it(node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id == name
+
+    assignments = [n for n in nodes if isinstance(n, ast.Assign) and is_it(n.targets[0])]
+    if not assignments or "extras" in function.__code__.co_names:
+        return False
+    first = min(assignments, key=lambda node: node.lineno)
+    for node in (each for each in nodes if getattr(each, "lineno", 0) <= (first.end_lineno or 0)):
+        is_written = (
+            isinstance(node, ast.Attribute) and node.attr.endswith("_") and is_it(node.value)
+        )
+        is_passed = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+        is_stored = isinstance(node, ast.AugAssign | ast.Subscript | ast.For)
+        if is_written or ((is_passed or is_stored) and any(map(is_it, ast.walk(node)))):
+            return False
+    called = getattr(first.value, "func", None)
+    is_method = isinstance(called, ast.Attribute) and called.attr not in _VIEWS
+    return isinstance(first.value, ast.BinOp) or (is_method and not _is_own_method(called))
+
+
+def _is_own_method(called: Any) -> bool:
+    return getattr(called.value, "id", "") == "self" or called.attr.endswith("_")
+
+
+def _names_used(file: Path) -> Iterator[str]:
+    """Yield the names that a file reads, as `self.helper` or as a bare `helper`."""
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Attribute):
+                owner = getattr(node.value, "id", None) or getattr(node.value, "attr", None)
+                if owner not in _NOT_ALGORITHMS:
+                    yield node.attr
+            elif isinstance(node, ast.Name) and node.id != "update":  # That is an argument's name.
+                yield node.id
 
 
 def _is_outside_its_class(function: FunctionType, algorithm: Algorithm) -> bool:

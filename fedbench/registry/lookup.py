@@ -46,7 +46,7 @@ class Registry:
                 if not entries:
                     raise InputError(
                         f"{plugin} defines no entry; mark one with @fedbench.architecture, "
-                        "@fedbench.algorithm or @fedbench.dataset"
+                        "@fedbench.algorithm, @fedbench.dataset or @fedbench.metric"
                     )
             for entry in entries:
                 # If one plug-in imports another, the entries of the second appear twice.
@@ -75,7 +75,7 @@ class Registry:
         """A user's entry may take the name of any built-in but those of the first release."""
         found = _builtins(kind)
         shipped = _index(each for each in found if not each.file or is_as_shipped(each.file))
-        reserved = {name: shipped[name] for name in _reserved_names()[kind] if name in shipped}
+        reserved = {name: shipped[name] for name in reserved_names()[kind] if name in shipped}
         # The other entries come from files that a user added or edited in a checkout.
         taken = _index((each for each in found if each not in shipped.values()), reserved)
 
@@ -92,7 +92,7 @@ class Registry:
 
 
 @cache
-def _reserved_names() -> dict[Kind, list[str]]:
+def reserved_names() -> dict[Kind, list[str]]:
     return dict(json.loads(Path(__file__).with_name("reserved_names.json").read_bytes()))
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from fedbench.metrics.catalog import Metric
 from fedbench.registry.edits import edited_files, refuse_outdated_modules
 from fedbench.registry.entry import Entry, Kind
 from fedbench.registry.fingerprint import Fingerprint
@@ -115,8 +116,42 @@ def dataset(
     return _decorator("dataset", name, aliases, citation, version)
 
 
+def metric(
+    name: str, *, higher_is_better: bool = True, percent: bool = False
+) -> Callable[[Factory], Factory]:
+    """Register a function that scores a model's predictions on the test images.
+
+    It is given `labels`, with a class for each image, and `probabilities`, with a row for each
+    image and a column for each class. Both are NumPy arrays. Adding or editing a metric in a file
+    of its own trains nothing again.
+
+    Args:
+        name: The name for `metric` in a spec, for `--metric`, and for its column in the results.
+        higher_is_better: False for an error or a cost.
+        percent: True if it is a fraction that tables should show in percent.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        @fedbench.metric("brier", higher_is_better=False)
+        def brier(labels, probabilities):
+            truth = np.eye(probabilities.shape[1])[labels]
+            return np.square(probabilities - truth).sum(1).mean()
+    """
+    shown = Metric(
+        name=str(name), title=str(name), higher_is_better=higher_is_better, is_percent=percent
+    )
+    return _decorator("metric", name, (), "", None, shown)
+
+
 def _decorator(
-    kind: Kind, name: str, aliases: Sequence[str], citation: str, version: int | None
+    kind: Kind,
+    name: str,
+    aliases: Sequence[str],
+    citation: str,
+    version: int | None,
+    shown: Metric | None = None,
 ) -> Callable[[Factory], Factory]:
     if not isinstance(name, str):
         raise TypeError(f'give the {kind} a name: @fedbench.{kind}("my-name")')
@@ -126,8 +161,9 @@ def _decorator(
             _make_dataclass(factory)
         # Use the file that applies the decorator: the factory may be a library's, or a partial.
         file = _file_of(sys._getframe(1).f_globals)
+        own_version = _version(factory, file, version)
         entry = Entry(
-            kind, name, factory, _version(factory, file, version), tuple(aliases), citation, file
+            kind, name, factory, own_version, tuple(aliases), citation, file, metric=shown
         )
         if (collected := _file_entries.get()) is None:
             sources = {each: path_digest(each) for each in (code_files(file) if file else ())}

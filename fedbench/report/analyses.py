@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 from rich.filesize import decimal
 
+from fedbench.metrics.catalog import Metric
 from fedbench.report import cell_text
 from fedbench.report.cell_result import CellResult
 from fedbench.report.factorial import Factorial
 from fedbench.report.ranking import Ranking
 from fedbench.report.statistics import agreement, paired, variation, variation_by_chance
 from fedbench.report.table import Table, TableCell, matrix
+from fedbench.spec.schema import Ordered
+from fedbench.store.records import RunRecord
 from fedbench.utils.text import count, macs, short
 
 IID_PARTITIONS = ("iid", "split-1")
@@ -21,7 +24,16 @@ MAX_LEADERS = 3
 
 
 def entries(cells: Sequence[CellResult], ranking: Ranking) -> Table:
-    header = ["entry", "accuracy (%)", "seeds", "rounds", "TMS", "parameters", "MACs", "sent"]
+    header = [
+        "entry",
+        cells[0].metric.heading,
+        "seeds",
+        "rounds",
+        "TMS",
+        "parameters",
+        "MACs",
+        "sent",
+    ]
     rows = []
     for cell in [*ranking.cells, *(cell for cell in cells if not cell.is_ranked)]:
         compute, sent = cell.measure("macs"), cell.bytes
@@ -53,13 +65,13 @@ def tms_cell(cell: CellResult) -> TableCell:
 def shortfalls(
     cells: Sequence[CellResult], related: Sequence[Sequence[CellResult]]
 ) -> Iterator[Table]:
-    """Yield the tables of the accuracy that is lost against IID data and central training.
+    """Yield the tables of what is lost against IID data and central training.
 
     `related` holds the cells of every table with the same data and rounds, including this one.
     """
     federated, clients = [c for c in cells if not c.is_pooled], len(cells[0].record.client_sizes)
-    even = [table for table in related if _is_iid(table[0])]
-    if even and not _is_iid(cells[0]):
+    even = [table for table in related if is_iid(table[0].record)]
+    if even and not is_iid(cells[0].record):
         table = min(even, key=lambda table: abs(len(table[0].record.client_sizes) - clients))
         title = f"Drop from {table[0].record.labels.partition}, which is IID"
         if (theirs := len(table[0].record.client_sizes)) != clients:
@@ -72,8 +84,8 @@ def shortfalls(
         yield from _shortfall(title, federated, namesakes, lambda c: c.record.labels.architecture)
 
 
-def _is_iid(cell: CellResult) -> bool:
-    return cell.record.settings["partition"]["name"] in IID_PARTITIONS
+def is_iid(record: RunRecord) -> bool:
+    return record.settings["partition"]["name"] in IID_PARTITIONS
 
 
 def _shortfall(
@@ -85,25 +97,51 @@ def _shortfall(
     by_key = {key(cell): cell for cell in references}
 
     def table_cell(cell: CellResult) -> TableCell:
-        if not (cell.is_whole and (reference := by_key[key(cell)]).is_whole):
-            return TableCell("lost a seed", math.nan)
-        gap = paired(reference.accuracies, cell.accuracies, cell.resolution)
-        return TableCell(cell_text.percent(gap) or "no shared seed", gap.mean)
+        if not (cell.has_scores and (reference := by_key[key(cell)]).has_scores):
+            is_whole = cell.is_whole and by_key[key(cell)].is_whole
+            return TableCell("not recorded" if is_whole else "lost a seed", math.nan)
+        gap = paired(reference.signed_scores, cell.signed_scores, cell.resolution)
+        return TableCell(cell_text.interval(gap, cell.metric) or "no shared seed", gap.mean)
 
     if matched := [cell for cell in cells if key(cell) in by_key]:
-        note = "In points of accuracy, paired by seed, with a 95% interval."
+        metric = cells[0].metric
+        unit = f"points of {metric.title}" if metric.is_percent else metric.title
+        note = f"In {unit}, paired by seed, with a 95% interval."
         if unlike := sum(not cell.is_trained_like(by_key[key(cell)]) for cell in matched):
             note += f" In {unlike} of these, the two also differ in recipe or in options."
         yield replace(matrix(title, matched, table_cell), note=note)
 
 
-def sources_of_variation(factorial: Factorial | None) -> Iterator[Table]:
-    if factorial is None or not np.ptp(factorial.accuracies):
+def steps(cells: Sequence[CellResult], ordered: Ordered | None) -> Iterator[Table]:
+    """Show an ablation in the spec's order, with each step's change from the step before."""
+    if not ordered:
         return
-    shares = variation(factorial.accuracies)
+    kind, other = ("architecture", "algorithm")[:: 1 if ordered == "architectures" else -1]
+    metric, rows = cells[0].metric, []
+    before: dict[str, CellResult] = {}
+    for cell in cells:
+        change = TableCell("", math.nan)
+        if earlier := before.get(series := getattr(cell.record.labels, other)):
+            gap = paired(cell.scores, earlier.scores, cell.resolution)
+            text = ("+" if gap.mean > 0 else "") + cell_text.interval(gap, metric)
+            is_whole = cell.has_scores and earlier.has_scores
+            change = TableCell(text, gap.mean) if is_whole else TableCell("lost a seed", math.nan)
+        before[series] = cell
+        step = TableCell(getattr(cell.record.labels, kind), cell=cell)
+        rows.append([step, TableCell(series), TableCell(cell_text.score(cell), cell.score), change])
+    rows.sort(key=lambda row: list(before).index(row[1].text))
+    header = ["step", other, metric.heading, "change from the step before"]
+    note = "A change is paired by seed, with a 95% interval for that step alone."
+    yield Table("Each step, in order", header, rows, is_headline=True, note=note)
+
+
+def sources_of_variation(factorial: Factorial | None, metric: Metric) -> Iterator[Table]:
+    if factorial is None or not np.ptp(factorial.scores):
+        return
+    shares = variation(factorial.scores)
     chance = {}
     if len(factorial.seeds) > 1:
-        chance = variation_by_chance(factorial.accuracies.shape, shares["seed"])
+        chance = variation_by_chance(factorial.scores.shape, shares["seed"])
     rows = [
         [
             TableCell(name),
@@ -114,10 +152,10 @@ def sources_of_variation(factorial: Factorial | None) -> Iterator[Table]:
     ]
     if not chance:
         rows[-1][1] = TableCell("not measured", math.nan)
-    sizes = map(count, factorial.accuracies.shape, ("architecture", "algorithm", "seed"))
+    sizes = map(count, factorial.scores.shape, ("architecture", "algorithm", "seed"))
     note = f"Shares of the sum of squares, over {' × '.join(sizes)}.{factorial.note}"
     header = ["source", "its share", "by seed noise alone"]
-    yield Table("Where the variation in accuracy comes from", header, rows, note=note)
+    yield Table(f"Where the variation in {metric.title} comes from", header, rows, note=note)
 
 
 def _share(share: float) -> TableCell:
@@ -125,7 +163,8 @@ def _share(share: float) -> TableCell:
 
 
 def moving_target(ranking: Ranking, target: float) -> Iterator[Table]:
-    if len(cells := ranking.cells) < 2:
+    cells = [c for c in ranking.cells if c.can_win and not math.isnan(c.rounds_to_target)]
+    if len(cells) < 2 or not cells[0].metric.is_percent:
         return
     own, rows = [cell.rounds_to_target for cell in cells], []
     for each in (round(target + step / 100, 10) for step in TARGET_STEPS):

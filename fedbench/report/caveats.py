@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from fedbench.report.cell_result import CellResult
-from fedbench.utils.text import count, listed
+from fedbench.utils.text import capitalised, count, listed
 
 
 class Inequality(str):
@@ -20,7 +20,8 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
     seeds = [sorted(run.seed for run in cell.runs) for cell in cells]
     if all(len(each) == 1 for each in seeds):
         yield "One seed an entry: any difference here may be noise."
-    yield from _differences("seeds", cells, seeds)
+    if not cells[0].record.looks:
+        yield from _differences("seeds", cells, seeds)
     for name in dict.fromkeys(cell.record.labels.algorithm for cell in cells if cell.is_pooled):
         yield f"{name} is not federated, so it is a reference and is not ranked."
     yield from _copies(cells)
@@ -44,7 +45,8 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
             yield from _unequal(label, namesakes, partial(_untuned_settings, kind))
     yield from _settings_by("Overrides", cells, [cell.record.overrides for cell in cells], cells)
     if (gap := max(cell.record.settings["train"]["eval_every"] for cell in cells)) > 1:
-        yield f"Accuracy was measured every {gap} rounds, so a target may have been reached sooner."
+        title = capitalised(cells[0].metric.title)
+        yield f"{title} was measured every {gap} rounds, so a target may have been reached sooner."
     for cell in cells:
         if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
             yield (
@@ -117,7 +119,8 @@ def _budget(cell: CellResult) -> str:
         return "no tuning"
     trials = f"{count(tuning.trials, 'trial')} of {count(tuning.rounds, 'round')}"
     scope = "each entry" if tuning.mode == "full" else "each recipe and each algorithm's options"
-    return f"{trials} on {scope} (objective: {tuning.objective})"
+    objective = tuning.metric if tuning.objective == "accuracy" else tuning.objective
+    return f"{trials} on {scope} (objective: {objective})"
 
 
 def _untuned_settings(section: str, cell: CellResult) -> dict[str, Any]:

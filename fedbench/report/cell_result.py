@@ -4,10 +4,13 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fedbench.metrics.catalog import ACCURACY, Metric
+from fedbench.report.guessing import guessing_score
 from fedbench.report.statistics import BySeed, Estimate, estimate
+from fedbench.spec.schema import Rule
 from fedbench.store.records import RunRecord
 from fedbench.store.runs import StoredRun
 
@@ -16,6 +19,8 @@ from fedbench.store.runs import StoredRun
 class CellResult:
     runs: Sequence[StoredRun]
     target: float
+    metric: Metric
+    rule: Rule
 
     @property
     def record(self) -> RunRecord:
@@ -52,8 +57,41 @@ class CellResult:
         return len(self.record.client_sizes) > 1 and any(r.state.clients == 1 for r in self.runs)
 
     @cached_property
+    def has_scores(self) -> bool:
+        """Whether every seed is done, and recorded the metric."""
+        return len(self.scores) == len(self.runs)
+
+    @cached_property
     def is_ranked(self) -> bool:
-        return self.is_whole and not self.is_pooled
+        return self.has_scores and not self.is_pooled
+
+    @cached_property
+    def can_win(self) -> bool:
+        return self.is_ranked and not (self.predicts_one_class or self.only_guesses)
+
+    @property
+    def predicts_one_class(self) -> bool:
+        """Whether half of its finished seeds do so, or more."""
+        return 2 * sum(run.predicts_one_class for run in self.done) >= max(len(self.done), 1)
+
+    @property
+    def only_guesses(self) -> bool:
+        """Whether it is no better than always guessing the commonest class."""
+        if (guess := guessing_score(self.record, self.metric)) is None:
+            return self.metric != ACCURACY and self.by(ACCURACY).only_guesses
+        return self.score <= guess + 1e-12
+
+    @property
+    def computation(self) -> str:
+        """Cells that share their runs share this."""
+        first = min(self.runs, key=lambda run: run.seed)
+        return first.state.same_as or first.record.run_id
+
+    def by(self, metric: Metric) -> "CellResult":
+        return replace(self, metric=metric)
+
+    def with_first_seeds(self, seeds: int) -> "CellResult":
+        return replace(self, runs=[run for run in self.runs if 0 <= run.seed < seeds])
 
     def is_trained_like(self, other: "CellResult") -> bool:
         first, second = self.record.settings, other.record.settings
@@ -63,21 +101,37 @@ class CellResult:
         return all(first[part] == second[part] for part in parts)
 
     @cached_property
-    def accuracies(self) -> BySeed:
-        return {run.seed: run.accuracy for run in self.done}
+    def scores(self) -> BySeed:
+        scores = {run.seed: run.score(self.metric) for run in self.done}
+        return {seed: score for seed, score in scores.items() if not math.isnan(score)}
+
+    @cached_property
+    def signed_scores(self) -> BySeed:
+        """The scores with their sign turned if need be, so that higher is better."""
+        return {seed: self.metric.sign * score for seed, score in self.scores.items()}
 
     @cached_property
     def estimate(self) -> Estimate:
-        return estimate(list(self.accuracies.values()), self.resolution)
+        return estimate(list(self.scores.values()), self.resolution)
 
     @property
-    def accuracy(self) -> float:
+    def score(self) -> float:
         return self.estimate.mean
 
     @property
     def resolution(self) -> float:
-        """The accuracy that one test image is worth."""
-        return 1 / (sum(self.record.test_sizes) or math.inf)
+        """What one test image is worth, since a few seeds can be equal by chance."""
+        sizes = self.record.test_sizes
+        if not (self.metric.is_percent and sum(sizes)):
+            return 0.0
+        tested = [size for size in sizes if size]
+        metric = self.metric.for_classes(self.record.classes)
+        by_class = dict(zip(self.record.classes, sizes, strict=False))
+        if metric.name.startswith("sensitivity:") and metric.class_name in by_class:
+            return 1 / max(by_class[str(metric.class_name)], 1)
+        if metric.name in ("balanced_accuracy", "macro_f1"):
+            return 1 / (len(tested) * min(tested))
+        return 1 / sum(sizes)
 
     @property
     def bytes(self) -> float:
@@ -93,7 +147,8 @@ class CellResult:
 
     def rounds_to(self, target: float) -> float:
         """Return the median over seeds, since one missed target would make a mean infinite."""
-        return statistics.median(self._rounds(target)) if self.ended else math.nan
+        rounds = self._rounds(target)
+        return math.nan if not rounds or any(map(math.isnan, rounds)) else statistics.median(rounds)
 
     @property
     def tms(self) -> float:
@@ -115,7 +170,9 @@ class CellResult:
 
     def _rounds(self, target: float) -> list[float]:
         # Counting unfinished seeds only once they reach the target would favour the quick ones.
-        return [run.rounds_to_target(target) for run in self.runs if run.state.is_final]
+        return [
+            run.rounds_to_target(target, self.metric) for run in self.runs if run.state.is_final
+        ]
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -3,27 +3,26 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from fedbench.metrics.catalog import Metric
 from fedbench.report.cell_result import CellResult
 from fedbench.report.statistics import Estimate
 from fedbench.utils.text import short
 
 
-def accuracy(cell: CellResult) -> str:
-    return _with_remarks(percent(cell.estimate), failures(cell))
+def score(cell: CellResult) -> str:
+    remarks = list(failures(cell))
+    if lacking := len(cell.done) - len(cell.scores):
+        remarks.append("not recorded" if not cell.scores else f"not recorded for {lacking}")
+    return _with_remarks(interval(cell.estimate, cell.metric), remarks)
 
 
-def percent(found: Estimate) -> str:
-    mean = f"{100 * found.mean:z.2f}" if found.n else ""
-    return f"{mean} ± {100 * found.margin:.2f}" if found.n > 1 else mean
+def interval(found: Estimate, metric: Metric) -> str:
+    mean = metric.number(found.mean)
+    return f"{mean} ± {metric.number(found.margin)}" if found.n > 1 else mean
 
 
 def p_value(p: float) -> str:
     return "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def balanced(cell: CellResult) -> str:
-    mean = cell.mean_of("balanced_accuracy")
-    return _with_remarks("" if math.isnan(mean) else f"{100 * mean:.2f}", failures(cell))
 
 
 def rounds(cell: CellResult) -> str:
@@ -37,6 +36,8 @@ def tms(cell: CellResult) -> str:
 def _to_target(cell: CellResult, value: str) -> str:
     if not cell.ended:
         value = ""
+    elif math.isnan(cell.rounds_to_target):
+        value = "not recorded"
     elif math.isinf(cell.rounds_to_target):
         value = "∞"
     some = [f"{cell.reached} of {cell.ended} reached"] if 0 < cell.reached < cell.ended else []
@@ -47,6 +48,8 @@ def failures(cell: CellResult) -> Iterator[str]:
     for status, word in (("diverged", "diverged"), ("failed", "failed"), ("running", "unfinished")):
         if number := cell.statuses[status]:
             yield word if len(cell.runs) == 1 else f"{number} of {len(cell.runs)} {word}"
+    if cell.predicts_one_class:
+        yield "one class"
 
 
 def _with_remarks(value: str, remarks: Iterable[str]) -> str:

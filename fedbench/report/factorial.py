@@ -13,7 +13,7 @@ from fedbench.utils.text import count, listed
 class Factorial(NamedTuple):
     labels: tuple[list[str], list[str]]  # These are the architectures, then the algorithms.
     seeds: list[int]
-    accuracies: NDArray[np.float64]  # Its axes are architecture, algorithm and seed.
+    scores: NDArray[np.float64]  # Its axes are architecture, algorithm and seed.
     note: str  # The note tells the reader what was left out.
     # It is False if an entry lost a seed, since leaving that entry out biases the means.
     is_fair: bool
@@ -22,7 +22,7 @@ class Factorial(NamedTuple):
 def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
     """Drop the rows or the columns that have gaps. Return None if less than 2 × 2 is left."""
     found = {
-        (cell.record.labels.architecture, cell.record.labels.algorithm): cell.accuracies
+        (cell.record.labels.architecture, cell.record.labels.algorithm): cell.scores
         for cell in cells
         if cell.is_ranked
     }
@@ -38,7 +38,7 @@ def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
     kept = [found[row, column] for row in rows for column in columns]
     if not (seeds := sorted(set(kept[0]).intersection(*kept))):
         return None
-    accuracies = np.array([[each[seed] for seed in seeds] for each in kept])
+    scores = np.array([[each[seed] for seed in seeds] for each in kept])
     rivals = [cell for cell in cells if not cell.is_pooled]
     left_out = [
         label
@@ -46,11 +46,11 @@ def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
         for label in dict.fromkeys(getattr(cell.record.labels, kind) for cell in rivals)
         if label not in whole
     ]
-    is_fair = all(cell.is_whole for cell in rivals)
+    is_fair = all(cell.has_scores for cell in rivals)
     cause = "a gap in the table" if is_fair else "a lost seed"
     note = f" Left out for {cause}: {listed(left_out)}." if left_out else ""
     if any(len(each) > len(seeds) for each in kept):
         note += f" Only the {count(len(seeds), 'seed')} that all have are counted."
     return Factorial(
-        (rows, columns), seeds, accuracies.reshape(len(rows), len(columns), -1), note, is_fair
+        (rows, columns), seeds, scores.reshape(len(rows), len(columns), -1), note, is_fair
     )

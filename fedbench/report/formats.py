@@ -8,27 +8,38 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from fedbench.metrics.catalog import ACCURACY, BUILT_IN
 from fedbench.report import reported
 from fedbench.report.caveats import Inequality
+from fedbench.report.cell_result import CellResult
 from fedbench.report.latex import latex
 from fedbench.report.leaderboards import Report, build_report
+from fedbench.report.table import Table
 from fedbench.store.folders import OutputFolder
-from fedbench.store.runs import IMBALANCE_METRICS
 from fedbench.utils.disk import write_atomically
+from fedbench.utils.errors import InputError
+
+# Later columns come last, so that the earlier ones keep their positions.
+_FIRST_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
+_LATER_METRICS = [name for name in BUILT_IN if name not in ("accuracy", *_FIRST_METRICS)]
 
 
 def markdown(report: Report) -> str:
     blocks = [f"# {_markdown_text(report.name)}"]
     for section in report.sections:
-        blocks.append(f"## {_markdown_text(section.title)}")
+        blocks += [f"## {_markdown_text(section.title)}", *map(_markdown_text, section.answer)]
         blocks.append("\n".join(f"- {_markdown_text(note)}" for note in section.notes))
-        for table in section.tables:
-            header, *rows = table.texts(_markdown_text, "**{}**".format)
-            rule = ["---", *["---:"] * (len(header) - 1)]
-            body = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-            blocks += [f"### {_markdown_text(table.title)}", body, _markdown_text(table.note)]
+        blocks += [block for table in section.tables for block in _markdown_table(table, "###")]
+    blocks += [block for table in report.tables for block in _markdown_table(table, "##")]
     blocks += map(_markdown_text, report.notes)
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _markdown_table(table: Table, heading: str) -> list[str]:
+    header, *rows = table.texts(_markdown_text, "**{}**".format)
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    return [f"{heading} {_markdown_text(table.title)}", body, _markdown_text(table.note)]
 
 
 def as_csv(report: Report) -> str:
@@ -43,22 +54,34 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def as_json(report: Report) -> str:
-    """Return strict JSON, which has no infinity: a missed target is null, beside `reached`."""
+    claims = (row for table in report.tables for row in table.rows)
+    return json_text(
+        {
+            "name": report.name,
+            "metric": report.metric.name,
+            "target": report.target,
+            "entries": list(_records(report)),
+            "notes": report.notes,
+            "tables": [
+                {"table": each.title, "answer": each.answer, "notes": each.notes}
+                for each in report.sections
+            ],
+            "claims": [{"claim": a.text, "verdict": b.text, "leads": c.text} for a, b, c in claims],
+        }
+    )
+
+
+def json_text(content: dict[str, Any]) -> str:
+    """Strict JSON has no infinity or NaN, so among the `entries` they become null."""
     entries = [
         {
             key: None if isinstance(value, float) and not math.isfinite(value) else value
             for key, value in record.items()
         }
-        for record in _records(report)
+        for record in content["entries"]
     ]
-    content = {
-        "name": report.name,
-        "target": report.target,
-        "entries": entries,
-        "notes": report.notes,
-        "tables": [{"table": each.title, "notes": each.notes} for each in report.sections],
-    }
-    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    whole = content | {"entries": entries}
+    return json.dumps(whole, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 FORMATS: dict[str, Callable[[Report], str]] = {
@@ -69,15 +92,18 @@ FORMATS: dict[str, Callable[[Report], str]] = {
 }
 
 
-def write_leaderboards(folder: OutputFolder) -> None:
+def write_leaderboards(folder: OutputFolder) -> Report:
     report = build_report(folder)
     write_atomically(folder.path / "leaderboard.md", markdown(report).encode())
     write_atomically(folder.path / "leaderboard.csv", as_csv(report).encode())
+    return report
 
 
 def remove_leaderboards(folder: OutputFolder) -> None:
     for name in ("leaderboard.md", "leaderboard.csv"):
-        (folder.path / name).unlink(missing_ok=True)
+        if (file := folder.path / name).is_dir():
+            raise InputError(f"{file} is a folder, where a sweep writes a file; move it away")
+        file.unlink(missing_ok=True)
 
 
 def _records(report: Report) -> Iterator[dict[str, Any]]:
@@ -93,14 +119,11 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
                 "tuning_trials": cell.tuning_trials,
                 "seeds": len(cell.runs),
                 **{name: cell.statuses[name] for name in ("done", "diverged", "failed", "running")},
-                "accuracy": cell.accuracy,
-                "accuracy_sd": cell.estimate.sd,
-                "accuracy_low": cell.accuracy - cell.estimate.margin,
-                "accuracy_high": cell.accuracy + cell.estimate.margin,
+                **_with_interval("accuracy", cell.by(ACCURACY)),
                 "verdict": standing.verdict,
                 "p_corrected": standing.p,
                 "more_seeds": standing.more_seeds,
-                **{name: cell.mean_of(name) for name in IMBALANCE_METRICS},
+                **{name: cell.mean_of(name) for name in _FIRST_METRICS},
                 "target": report.target,
                 "reached": cell.reached,
                 "rounds_to_target": cell.rounds_to_target,
@@ -114,7 +137,17 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
                 "settings_id": cell.record.settings_id,
                 "table": section.title,
                 "unequal": unequal,
+                "metric": report.metric.name,
+                **_with_interval("score", cell),
+                **{name: cell.mean_of(name) for name in _LATER_METRICS},
+                "can_win": cell.can_win,
             }
+
+
+def _with_interval(name: str, cell: CellResult) -> dict[str, float]:
+    mean, margin = cell.score, cell.estimate.margin
+    spread = {"sd": cell.estimate.sd, "low": mean - margin, "high": mean + margin}
+    return {name: mean} | {f"{name}_{suffix}": value for suffix, value in spread.items()}
 
 
 def _markdown_text(text: str) -> str:

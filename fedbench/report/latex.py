@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fedbench.report.leaderboards import Report, Section
+from fedbench.report.leaderboards import Report
 from fedbench.report.table import Table
 
 MAX_ROWS, MAX_WAITING = 30, 10  # LaTeX fails when too many floats wait for a page.
@@ -26,6 +26,8 @@ _ESCAPES = str.maketrans(
         "[": "{[}",
         "]": "{]}",
         "*": "{*}",
+        "≥": r"$\geq$",
+        "≤": r"$\leq$",
         "±": r"$\pm$",
         "×": r"$\times$",
         "†": r"$\dagger$",
@@ -43,21 +45,22 @@ def latex(report: Report) -> str:
         part
         for section in report.sections
         for table in section.tables
-        for part in _tables(table, section)
+        for part in _tables(table, [f"{section.title}."], [*section.answer, *section.notes])
     ]
+    tables += [part for table in report.tables for part in _tables(table, [], [])]
     pages = (tables[at : at + MAX_WAITING] for at in range(0, len(tables), MAX_WAITING))
     return "\n\n\\clearpage\n\n".join(map("\n\n".join, pages)) + "\n"
 
 
-def _tables(table: Table, section: Section) -> Iterator[str]:
+def _tables(table: Table, about: list[str], section_notes: list[str]) -> Iterator[str]:
     """Yield the table in page-sized parts, with all notes, since a paper may use it alone."""
     title = table.title if table.title.endswith("?") else f"{table.title}."
     header, *rows = (
         " & ".join(row) + r" \\" for row in table.texts(_text, r"\textbf{{{}}}".format)
     )
     for start in range(0, len(rows), MAX_ROWS):
-        notes = ["Continued."] if start else [table.note, *section.notes]
-        caption = _text(" ".join([title, f"{section.title}.", *notes]))
+        notes = ["Continued."] if start else [table.note, *section_notes]
+        caption = _text(" ".join([title, *about, *notes]))
         yield "\n".join(
             [
                 r"\begin{table}",

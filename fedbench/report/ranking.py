@@ -1,114 +1,114 @@
-"""The ranking of a table: the best entry, and those that are not significantly worse."""
+"""The standing of each cell in a table: which is best, and which are significantly worse."""
 
 import math
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from fedbench.report import cell_text
 from fedbench.report.cell_result import CellResult
-from fedbench.report.factorial import Factorial
-from fedbench.report.statistics import MAX_SEEDS, BySeed, Standing, estimate, standings
-from fedbench.report.table import Table, TableCell
-from fedbench.utils.text import count, listed
+from fedbench.report.statistics import BySeed, paired
+from fedbench.report.table import TableCell
+from fedbench.report.verdicts import MAX_SEEDS, Standing, sequential_standings, standings
 
 UNDECIDED = "†"
 
 
 class Ranking:
-    """One table's cells by accuracy, without those that lost a seed or are not federated."""
+    """A cell that lost a seed, lacks the metric or is not federated takes no part."""
 
     def __init__(self, cells: Sequence[CellResult]) -> None:
-        self.cells = sorted((cell for cell in cells if cell.is_ranked), key=lambda c: -c.accuracy)
-        self._resolution = cells[0].resolution
-        found = standings([cell.accuracies for cell in self.cells], self._resolution)
-        self._standings = dict(zip(self.cells, found, strict=True))
-        self._lost = [cell for cell in cells if not (cell.is_whole or cell.is_pooled)]
-        self._is_tested = len(self.cells) > 1 and any(len(cell.runs) > 1 for cell in self.cells)
+        self.metric, self.rule, self.looks = cells[0].metric, cells[0].rule, cells[0].record.looks
+        ranked = [cell for cell in cells if cell.is_ranked]
+        if self.looks:
+            self._standings = _with_one_best(ranked, _sequential(cells, MAX_SEEDS))
+        else:
+            self._standings = judge(ranked, lambda cell: cell.signed_scores, cells[0].resolution)
+        self.cells = sorted(
+            ranked, key=lambda c: (self.of(c).verdict != "best", -c.metric.sign * c.score)
+        )
+        self.best = next((cell for cell in self.cells if self.of(cell).verdict == "best"), None)
+        self.is_tested = len(distinct(ranked)) > 1 and any(len(cell.runs) > 1 for cell in ranked)
 
     def of(self, cell: CellResult) -> Standing:
         return self._standings.get(cell, Standing("no claim"))
 
     def table_cell(self, cell: CellResult) -> TableCell:
         mark = f" {UNDECIDED}" if self.of(cell).verdict == "undecided" else ""
-        return TableCell(cell_text.accuracy(cell) + mark, cell.accuracy, cell=cell)
+        return TableCell(cell_text.score(cell) + mark, cell.score, cell=cell)
 
-    def notes(self) -> Iterator[str]:
-        if self._lost and self.cells:
-            names = listed([cell.name for cell in self._lost])
-            yield f"Not ranked, since not all of their seeds are done: {names}."
-        if not self._is_tested:
-            return
-        best, second = self.cells[:2]
-        rivals = [self.of(cell) for cell in self.cells[1:]]
-        if undecided := sum(rival.verdict == "undecided" for rival in rivals):
-            yield (
-                f"{UNDECIDED} {undecided} of the other {len(rivals)} cannot be told from "
-                f"{best.name} by a paired test at 5%, corrected for all pairs."
-            )
-        elif all(rival.verdict == "worse" for rival in rivals):
-            yield f"{best.name} beats every other ranked entry by more than seed noise."
-        if untested := sum(rival.verdict == "no claim" for rival in rivals):
-            yield f"No claim is made of {untested}, since they and the best have unlike seeds."
-        if math.isfinite(more := rivals[0].more_seeds):
-            seeds = count(int(more), "more seed")
-            yield (
-                f"If the gap from {best.name} to {second.name} is as large as it looks, about "
-                f"{seeds} would show it."
-            )
 
-    def tables(self, factorial: Factorial | None) -> Iterator[Table]:
-        if self._is_tested:
-            names = [TableCell(cell.name, cell=cell) for cell in self.cells]
-            accuracies = [cell.accuracies for cell in self.cells]
-            table = self._verdict_table("Is the difference real?", "entry", names, accuracies)
-            for cell in self._lost:
-                first, blank = (
-                    [TableCell(cell.name, cell=cell), self.table_cell(cell)],
-                    TableCell("", math.nan),
-                )
-                table.rows.append([*first, blank, blank, TableCell("no claim"), blank])
-            yield table
-        if factorial and len(factorial.seeds) > 1:
-            for axis, (kind, other) in enumerate(
-                [("architecture", "algorithm"), ("algorithm", "architecture")]
-            ):
-                means = np.mean(factorial.accuracies, axis=1 - axis)
-                order = np.argsort(-means.mean(1), kind="stable")
-                others = count(len(factorial.labels[1 - axis]), other)
-                yield self._verdict_table(
-                    f"Each {kind}, as the mean over {others}",
-                    kind,
-                    [TableCell(factorial.labels[axis][at]) for at in order],
-                    [dict(zip(factorial.seeds, means[at].tolist(), strict=True)) for at in order],
-                    factorial,
-                )
+def distinct(cells: Sequence[CellResult]) -> list[CellResult]:
+    """Of cells that share their runs, keep the first."""
+    first: dict[str, CellResult] = {}
+    for cell in cells:
+        first.setdefault(cell.computation, cell)
+    return list(first.values())
 
-    def _verdict_table(
-        self,
-        title: str,
-        kind: str,
-        names: list[TableCell],
-        entries: list[BySeed],
-        factorial: Factorial | None = None,
-    ) -> Table:
-        rows, found = [], standings(entries, self._resolution)
-        if factorial and not factorial.is_fair:
-            found = [Standing("no claim", each.gap) for each in found]
-        for name, entry, standing in zip(names, entries, found, strict=True):
-            own = estimate(list(entry.values()), self._resolution)
-            gap, more = standing.gap, standing.more_seeds
-            wanted = f"{more:g}" if math.isfinite(more) else f"over {MAX_SEEDS - own.n}"
-            rows.append(
-                [
-                    name,
-                    TableCell(cell_text.percent(own), own.mean, standing.verdict == "best"),
-                    TableCell(cell_text.percent(gap), gap.mean) if gap else TableCell("", 0),
-                    TableCell(cell_text.p_value(standing.p), standing.p),
-                    TableCell(standing.verdict),
-                    TableCell(wanted if standing.verdict == "undecided" else "", more),
-                ]
-            )
-        header = [kind, "accuracy (%)", "behind the best", "corrected p", "verdict", "more seeds"]
-        note = "± is a 95% interval for that row alone. The verdict is corrected for all pairs."
-        return Table(title, header, rows, note=note + (factorial.note if factorial else ""))
+
+def judge(
+    cells: Sequence[CellResult],
+    scores: Callable[[CellResult], BySeed],
+    resolution: float,
+    can_win: Callable[[CellResult], bool] = lambda cell: cell.can_win,
+) -> dict[CellResult, Standing]:
+    """Judge all seeds at once. If they were sequential, that takes one look's share of error."""
+    if not (entries := distinct(cells)):
+        return {}
+    found = standings(
+        list(map(scores, entries)),
+        resolution,
+        rule=cells[0].rule,
+        can_win=list(map(can_win, entries)),
+        looks=len(cells[0].record.looks) or 1,
+    )
+    return _shared(cells, entries, found)
+
+
+def contenders(cells: Sequence[CellResult], seeds: int) -> list[CellResult]:
+    """Return the cells that may still be best after this many sequential seeds, if several may."""
+    left = [
+        cell
+        for cell, standing in _sequential(cells, seeds).items()
+        if standing.verdict in ("best", "undecided") and cell.scores.keys() >= set(range(seeds))
+    ]
+    return left if len(distinct(left)) > 1 else []
+
+
+def _sequential(cells: Sequence[CellResult], up_to: int) -> dict[CellResult, Standing]:
+    federated = [cell for cell in cells if not cell.is_pooled]
+    entries = distinct(federated)
+    found = sequential_standings(
+        [cell.signed_scores for cell in entries],
+        cells[0].record.looks,
+        cells[0].resolution,
+        rule=cells[0].rule,
+        can_win=lambda at, seeds: entries[at].with_first_seeds(seeds).can_win,
+        up_to=up_to,
+    )
+    return _shared(federated, entries, found)
+
+
+def _with_one_best(
+    ranked: Sequence[CellResult], found: dict[CellResult, Standing]
+) -> dict[CellResult, Standing]:
+    """Different looks had different leaders. The one that counts has the most seeds."""
+    left = [cell for cell in ranked if cell.can_win and found[cell].verdict != "worse"]
+    if not left:
+        return {cell: Standing("no claim") for cell in ranked}
+    best = max(left, key=lambda cell: (len(cell.runs), cell.metric.sign * cell.score))
+
+    def standing(cell: CellResult) -> Standing:
+        if cell.computation == best.computation:
+            return Standing("best")
+        gap, own = paired(best.signed_scores, cell.signed_scores, cell.resolution), found[cell]
+        if own.verdict == "best":
+            own = Standing("undecided")
+        return own._replace(gap=gap if gap.n else None, more_seeds=math.nan)
+
+    return {cell: standing(cell) for cell in ranked}
+
+
+def _shared(
+    cells: Sequence[CellResult], entries: Sequence[CellResult], found: Sequence[Standing]
+) -> dict[CellResult, Standing]:
+    by_computation = {cell.computation: each for cell, each in zip(entries, found, strict=True)}
+    return {cell: by_computation[cell.computation] for cell in cells}

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from fedbench.metrics.catalog import ACCURACY
 from fedbench.report import cell_text
 from fedbench.report.cell_result import CellResult
 from fedbench.utils.text import macs, short
@@ -58,7 +59,7 @@ def _figures(cell: CellResult) -> dict[str, float]:
     if not (reported := cell.record.reported):
         return {}
     figures = dict(reported.figures)
-    if reported.target != cell.target:
+    if reported.target != cell.target or cell.metric != ACCURACY:
         figures.pop("rounds_to_target", None)
     rounds = figures.get("rounds_to_target")
     if rounds and ("parameters" in figures or math.isinf(rounds)):
@@ -69,7 +70,7 @@ def _figures(cell: CellResult) -> dict[str, float]:
 def _our_accuracy(cell: CellResult) -> str:
     lowest, highest = cell.mean_of("accuracy_min"), cell.mean_of("accuracy_max")
     clients = f" (clients {100 * lowest:.2f} to {100 * highest:.2f})" if lowest < highest else ""
-    return cell_text.accuracy(cell) + clients
+    return cell_text.score(cell.by(ACCURACY)) + clients
 
 
 def _measured(name: str, show: Callable[[float], str]) -> Callable[[CellResult], str]:

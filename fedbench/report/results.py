@@ -11,23 +11,32 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from fedbench.metrics.catalog import ACCURACY, BUILT_IN, Metric
+from fedbench.report.frames import clients_frame, predictions_frame
+from fedbench.report.grouping import check_class, judged_by
 from fedbench.store.folders import OutputFolder, RunFolder
-from fedbench.store.runs import IMBALANCE_METRICS, StoredRun, read_runs
+from fedbench.store.runs import StoredRun, read_runs
 from fedbench.utils.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_FIRST_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
+_LATER_METRICS = (
+    *("auroc", "average_precision", "calibration_error"),
+    *("client_accuracy", "client_accuracy_sd", "worst_tenth_accuracy"),
+)
 CURVE_COLUMNS = (
     "round",
     "accuracy",
     "loss",
     "accuracy_min",
     "accuracy_max",
-    *IMBALANCE_METRICS,
+    *_FIRST_METRICS,
     "train_loss",
     "bytes_up",
     "bytes_down",
+    *_LATER_METRICS,
 )
 
 
@@ -38,11 +47,14 @@ class Results:
 
     Args:
         folder: The output folder to read.
-        target: The target accuracy, from 0 to 1. By default it is that of the latest sweep.
+        target: The metric's target, from 0 to 1. By default it is that of the latest sweep.
+        metric: The metric that the target is for. By default it is that of the latest sweep.
         only: The ids of the runs to keep. By default all runs are kept.
 
     Attributes:
-        target: The accuracy that `rounds_to_target` and `tms` refer to.
+        metric: The name of the metric that `rounds_to_target` and `tms` refer to.
+        target: Its target.
+        clients: A data frame with a row for each client of each run that is done.
         runs: A data frame with a row for each run.
         curves: A data frame with a row for each run and evaluated round.
         classes: A data frame with a row for each class of each run that is done.
@@ -53,15 +65,24 @@ class Results:
     """
 
     def __init__(
-        self, folder: OutputFolder, target: float | None = None, only: Collection[str] | None = None
+        self,
+        folder: OutputFolder,
+        target: float | None = None,
+        only: Collection[str] | None = None,
+        metric: str | None = None,
     ) -> None:
         self._folder = folder
-        self.target = folder.target(target)
+        judged = judged_by(folder, target, metric)
+        self.target, self.metric, self._metric = judged.target, judged.metric.name, judged.metric
         self._runs = {
             run.record.run_id: run
             for run in read_runs(folder)
             if only is None or run.record.run_id in only
         }
+        check_class(judged, list(self._runs.values()))
+        # A plug-in's metrics get columns of their own, and so does one class's if it is chosen.
+        chosen = [] if judged.metric in BUILT_IN.values() else [judged.metric]
+        self._other_metrics = list(dict.fromkeys([*judged.plugged_metrics, *chosen]))
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -74,7 +95,9 @@ class Results:
         Example:
             results.runs.query("status == 'done'")[["algorithm", "seed", "accuracy"]]
         """
-        return pd.DataFrame([_row(run, self.target) for run in self._runs.values()])
+        return pd.DataFrame(
+            _row(run, self.target, self._metric, self._other_metrics) for run in self._runs.values()
+        )
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -92,6 +115,9 @@ class Results:
             columns["run_id"] += [run_id] * len(run.state.curve.get("round", ()))
             for name in CURVE_COLUMNS:
                 columns[name] += run.state.column(name)
+        for metric in self._other_metrics:
+            values = [value for run in self._runs.values() for value in run.curve(metric)]
+            columns.setdefault(metric.name, values)
         return pd.DataFrame(columns)
 
     @cached_property
@@ -99,8 +125,8 @@ class Results:
         """The final test accuracy of each class.
 
         Returns:
-            A row for each class of each run that is done, with `run_id`, `class`, `test_images`
-            and `accuracy`.
+            A row for each class of each run that is done, with `run_id`, `class`, `test_images`,
+            `accuracy` (which is its `sensitivity`) and `specificity`.
 
         Example:
             results.classes.pivot(index="class", columns="run_id", values="accuracy")
@@ -110,11 +136,52 @@ class Results:
             for run_id, run in self._runs.items()
             if run.state.status == "done"
             for row in zip_longest(
-                run.record.classes, run.record.test_sizes, run.state.class_accuracy
+                run.record.classes,
+                run.record.test_sizes,
+                run.state.class_accuracy,
+                run.state.class_specificity,
             )
         ]
-        frame = pd.DataFrame(rows, columns=["run_id", "class", "test_images", "accuracy"])
-        return frame.astype({"accuracy": float})
+        names = ["run_id", "class", "test_images", "accuracy", "specificity"]
+        frame = pd.DataFrame(rows, columns=names).astype({"accuracy": float, "specificity": float})
+        return frame.assign(sensitivity=frame.accuracy)
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """The final metrics of each client, under its own model.
+
+        A client is scored on its own test images. If it has none, it is scored on all of them,
+        weighted to its mix of classes.
+
+        Returns:
+            A row for each client of each run that is done, with `run_id`, `client` (its name),
+            `train_images`, `test_images` (its own), `accuracy` and the other metrics.
+
+        Example:
+            results.clients.pivot(index="client", columns="run_id", values="accuracy")
+        """
+        return clients_frame(self._runs.values())
+
+    def predictions(self, run_id: str, client: int | str | None = None) -> pd.DataFrame:
+        """Return a run's final answer for each test image, in the order of the test set.
+
+        Args:
+            run_id: A value of the column `run_id` in `runs`.
+            client: The index or name of the client whose model answers. By default, if clients
+                have their own models, each image's owner answers.
+
+        Returns:
+            A row for each test image, with its `label`, the `predicted` class, and a probability
+            for each class, in columns such as `probability_tumour`. Classes are numbered from 0.
+
+        Raises:
+            InputError: The run or the client is unknown, or the run kept no predictions.
+
+        Example:
+            answers = results.predictions(results.runs.run_id[0])
+            pd.crosstab(answers.label, answers.predicted)
+        """
+        return predictions_frame(self._run(run_id), client)
 
     def settings(self, run_id: str) -> dict[str, Any]:
         """Return everything that decided a run's result, with all defaults filled in.
@@ -177,7 +244,9 @@ class Results:
         return self._runs[run_id]
 
 
-def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Results:
+def load(
+    folder: str | os.PathLike[str], *, target: float | None = None, metric: str | None = None
+) -> Results:
     """Read every run in an output folder.
 
     It warns if a later sweep replaced the settings of some runs. These runs are included, and
@@ -185,7 +254,8 @@ def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Resu
 
     Args:
         folder: The output folder of a sweep, or a site that `fedbench publish` wrote.
-        target: The target accuracy, from 0 to 1. By default it is that of the latest sweep.
+        target: The metric's target, from 0 to 1. By default it is that of the latest sweep.
+        metric: The metric that the target is for. By default it is that of the latest sweep.
 
     Returns:
         The results of all the runs, including those that failed or are unfinished.
@@ -197,7 +267,7 @@ def load(folder: str | os.PathLike[str], *, target: float | None = None) -> Resu
         results = fedbench.load("runs/study", target=0.8)
         results.runs[["architecture", "algorithm", "accuracy", "rounds_to_target"]]
     """
-    results = Results(OutputFolder(Path(folder).expanduser()), target)
+    results = Results(OutputFolder(Path(folder).expanduser()), target, metric=metric)
     if superseded := sum(run.superseded for run in results._runs.values()):
         warnings.warn(
             f"{superseded} of the runs in {folder} have settings that a later sweep replaced; "
@@ -222,22 +292,22 @@ def _read_tensors(run: StoredRun, file: Path) -> dict[str, "Tensor"]:
         ) from None
 
 
-def _row(run: StoredRun, target: float) -> dict[str, Any]:
-    record, state = run.record, run.state
-    return {
+def _row(run: StoredRun, target: float, metric: Metric, others: list[Metric]) -> dict[str, Any]:
+    record, state, rounds = run.record, run.state, run.rounds_to_target(target, metric)
+    row = {
         "run_id": record.run_id,
         **{kind: record.settings[kind]["name"] for kind, _ in record.labels},
         "seed": record.settings["seed"],
         "status": state.status,
-        "accuracy": run.accuracy,
-        "rounds_to_target": run.rounds_to_target(target),
+        "accuracy": run.score(ACCURACY),
+        "rounds_to_target": rounds,
         "parameters": record.parameters,
-        "tms": run.tms(target),
+        "tms": record.parameters * rounds,
         "bytes_up": state.bytes_up,
         "bytes_down": state.bytes_down,
         "accuracy_min": run.final("accuracy_min"),
         "accuracy_max": run.final("accuracy_max"),
-        **{name: run.final(name) for name in IMBALANCE_METRICS},
+        **{name: run.final(name) for name in _FIRST_METRICS},
         "rounds_done": state.rounds_done,
         "seconds": state.seconds,
         "checkpoint_seconds": state.checkpoint_seconds,
@@ -250,4 +320,6 @@ def _row(run: StoredRun, target: float) -> dict[str, Any]:
         "fast_paths": ",".join(state.fast_paths),
         "same_as": state.same_as,
         "error": state.error,
+        **{name: run.final(name) for name in ("loss", *_LATER_METRICS)},
     }
+    return row | {each.name: run.score(each) for each in others if each.name not in row}

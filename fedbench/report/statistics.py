@@ -1,15 +1,15 @@
-"""Pure functions that test whether a difference exceeds seed noise. See docs/statistics.md."""
+"""Intervals and summaries of seed noise, as pure functions. See docs/statistics.md."""
 
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
-ALPHA, POWER, MAX_SEEDS = 0.05, 0.8, 100
+ALPHA = 0.05
 
 BySeed = Mapping[int, float]
 
@@ -28,15 +28,12 @@ class Estimate(NamedTuple):
     @property
     def margin(self) -> float:
         """Half the width of the 95% interval. It is NaN for one seed."""
-        return quantile(self.n - 1) * self.spread / math.sqrt(self.n) if self.n > 1 else math.nan
+        return self.margin_at(ALPHA)
 
-
-class Standing(NamedTuple):
-    verdict: Literal["best", "undecided", "worse", "no claim"]
-    gap: Estimate | None = None  # This is the distance behind the best, paired by seed.
-    p: float = math.nan  # The p-value is corrected for all pairs.
-    # About this many more seeds would decide the verdict. It is infinite if too many are needed.
-    more_seeds: float = math.nan
+    def margin_at(self, alpha: float) -> float:
+        if self.n < 2:
+            return math.nan
+        return quantile(self.n - 1, alpha) * self.spread / math.sqrt(self.n)
 
 
 @cache
@@ -54,42 +51,6 @@ def estimate(values: Sequence[float], resolution: float = 0.0) -> Estimate:
 def paired(first: BySeed, second: BySeed, resolution: float = 0.0) -> Estimate:
     """Estimate `first` minus `second`, over the seeds that both have."""
     return estimate([first[seed] - second[seed] for seed in first if seed in second], resolution)
-
-
-def standings(entries: Sequence[BySeed], resolution: float = 0.0) -> list[Standing]:
-    """Compare each entry with the one that has the highest mean, by a paired t-test.
-
-    The best entry is chosen from the data, so the Bonferroni correction covers every pair.
-    """
-    if not entries:
-        return []
-    best = int(np.argmax([estimate(list(entry.values())).mean for entry in entries]))
-    pairs = math.comb(len(entries), 2)
-    return [
-        Standing("best")
-        if at == best
-        else _against(paired(entries[best], entry, resolution), pairs)
-        for at, entry in enumerate(entries)
-    ]
-
-
-def _against(gap: Estimate, pairs: int) -> Standing:
-    if gap.n < 2:
-        return Standing("no claim", gap if gap.n else None)
-    size = abs(gap.mean) / gap.spread if gap.spread else math.inf if gap.mean else 0.0
-    p = min(1.0, pairs * 2 * float(stdtr(gap.n - 1, -size * math.sqrt(gap.n))))
-    if p < ALPHA:  # An entry can lead on the shared seeds if the best entry also has other seeds.
-        return Standing("worse" if gap.mean > 0 else "no claim", gap, p)
-    enough = np.flatnonzero(size >= _detectable(pairs)[gap.n + 1 :])
-    return Standing("undecided", gap, p, float(enough[0] + 1) if len(enough) else math.inf)
-
-
-@cache
-def _detectable(pairs: int) -> NDArray[np.float64]:
-    """Approximate the smallest detectable gap, in standard deviations, for each seed count."""
-    seeds = np.arange(MAX_SEEDS + 1).clip(2)
-    needed = stdtrit(seeds - 1, 1 - ALPHA / 2 / pairs) + stdtrit(seeds - 1, POWER)
-    return np.asarray(needed / np.sqrt(seeds))
 
 
 def variation(values: NDArray[np.float64]) -> dict[str, float]:

@@ -41,14 +41,16 @@ def matrix(
     cost: Callable[[CellResult], float] | None = None,
     *,
     with_parameters: bool = False,
+    winner: CellResult | None = None,
 ) -> Table:
     """Build a table with a row for each architecture and a column for each algorithm.
 
-    With a `cost`, it is a headline table, and its rows are sorted by their lowest cost.
+    With a `cost`, it is a headline table, and its rows are sorted by their lowest cost. That
+    cost is marked as the best, or else the `winner`'s.
     """
 
     def rank(cell: CellResult) -> float:
-        return cost(cell) if cost and cell.is_ranked else math.inf
+        return cost(cell) if cost and cell.can_win and not math.isnan(cost(cell)) else math.inf
 
     def shown(cell: CellResult | None) -> TableCell:
         if cell is None:
@@ -60,7 +62,7 @@ def matrix(
     by_architecture: dict[str, dict[str, CellResult]] = defaultdict(dict)
     for cell in cells:
         by_architecture[cell.record.labels.architecture][cell.record.labels.algorithm] = cell
-    best, rows = min(map(rank, cells)), []
+    best, rows = rank(winner) if winner else min(map(rank, cells)), []
     for name in sorted(by_architecture, key=lambda n: min(map(rank, by_architecture[n].values()))):
         row, own = [TableCell(name)], by_architecture[name]
         if with_parameters:

@@ -7,7 +7,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from fedbench.report.comparison import Comparison
 from fedbench.report.leaderboards import Report
+from fedbench.report.table import Table as ReportTable
 
 UNWRAPPED_WIDTH, MAX_ROWS = 1000, 100
 
@@ -43,20 +45,40 @@ def print_table(
 
 def print_report(console: Console, report: Report, *, only_headlines: bool = False) -> None:
     for section in report.sections:
-        console.print()
-        console.print(section.title, style="bold underline")
-        for table in (table for table in section.tables if table.is_headline or not only_headlines):
-            rows = (
-                [Text(each.text, style="bold green" if each.is_best else "") for each in row]
-                for row in table.rows[:MAX_ROWS]
-            )
-            print_table(console, table.title, table.header, rows, numeric=True)
-            if (more := len(table.rows) - MAX_ROWS) > 0:
-                console.print(f"... and {more:,} more rows, which every other --format has.")
-            if table.note:
-                console.print(table.note, style="dim")
-        console.print()
+        tables = [table for table in section.tables if table.is_headline or not only_headlines]
+        _print_section(console, section.title, section.answer, tables)
         for note in section.notes:
             console.print(note)
+    for table in report.tables:
+        _print_report_table(console, table)
     for note in report.notes:
         console.print(note)
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    for title, entries in comparison.entries.items():
+        _print_section(console, title, comparison.answer(entries), [comparison.table(entries)])
+
+
+def _print_section(
+    console: Console, title: str, answer: Iterable[str], tables: Iterable[ReportTable]
+) -> None:
+    console.print()
+    console.print(title, style="bold underline")
+    for sentence in answer:
+        console.print(sentence)
+    for table in tables:
+        _print_report_table(console, table)
+    console.print()
+
+
+def _print_report_table(console: Console, table: ReportTable) -> None:
+    rows = (
+        [Text(each.text, style="bold green" if each.is_best else "") for each in row]
+        for row in table.rows[:MAX_ROWS]
+    )
+    print_table(console, table.title, table.header, rows, numeric=True)
+    if (more := len(table.rows) - MAX_ROWS) > 0:
+        console.print(f"... and {more:,} more rows, which every other --format has.")
+    if table.note:
+        console.print(table.note, style="dim")

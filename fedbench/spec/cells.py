@@ -70,7 +70,7 @@ class Cell:
 class Cells:
     def __init__(self, source: SpecSource) -> None:
         self._spec, self._paths = source.spec, source.paths
-        self._registry = Registry(self._spec.plugins, source.folder)
+        self.registry = Registry(self._spec.plugins, source.folder)
         self.datasets = self._expand_all("dataset")
         self._algorithms = self._expand_all("algorithm")
         self._architectures = self._expand_all("architecture")
@@ -112,11 +112,11 @@ class Cells:
             )
 
     def _expand_all(self, kind: Kind) -> list[Choice]:
-        self._registry.names(kind)  # Names load first, so that a clash is not blamed on one entry.
+        self.registry.names(kind)  # Names load first, so that a clash is not blamed on one entry.
         expanded = (
             choice
             for index, raw in enumerate(getattr(self._spec, f"{kind}s"))
-            for choice in expand(kind, raw, (f"{kind}s", index), self._registry, self._paths)
+            for choice in expand(kind, raw, (f"{kind}s", index), self.registry, self._paths)
         )
         choices = list(itertools.islice(expanded, MAX_ENTRIES + 1))
         if len(choices) > MAX_ENTRIES:
@@ -131,7 +131,7 @@ class Cells:
         partitions = [choice.partition for choice in self.datasets if choice.partition]
         chosen = (self.datasets, partitions, self._architectures, self._algorithms)
         for kind, choices in zip(KINDS, chosen, strict=True):
-            valid = set(self._registry.names(kind)).union(*(choice.names for choice in choices))
+            valid = set(self.registry.names(kind)).union(*(choice.names for choice in choices))
             for key, when in self._unused.items():
                 for name in getattr(when, kind) or ():
                     if name.casefold() not in valid and not any(c.is_called(name) for c in choices):
@@ -144,7 +144,7 @@ class Cells:
 
     def _check_option(self, given: str, value: object) -> None:
         """Check that some architecture accepts the option, as one value or as a list of values."""
-        entries = self._registry.entries("architecture")
+        entries = self.registry.entries("architecture")
         names = dict.fromkeys(name for entry in entries for name in entry.defaults)
         if (name := match_case(given, names)) not in names:
             raise InputError(unknown("option", name, names))

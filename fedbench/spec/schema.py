@@ -1,6 +1,5 @@
 """The keys of a spec, with their types, bounds and defaults."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -8,36 +7,17 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbench.spec.ranges import Searched
 from fedbench.spec.recipe import Count, Positive, Train
+from fedbench.spec.seeds import Seeds
 from fedbench.utils.errors import InputError
 from fedbench.utils.validation import StrictModel, as_list
 
 Item = TypeVar("Item")
 ObjectiveName = Literal["accuracy", "rounds-to-target", "pareto"]
 Mode = Literal["full", "cheap"]
-MAX_SEEDS = 100_000
+Rule = Literal["pooled", "all-pairs"]
+Ordered = Literal["architectures", "algorithms"]
 # Overrides and tuning can change these parts of a cell.
 SECTIONS = ("train", "architecture", "algorithm")
-
-
-def _distinct(seeds: list[int]) -> list[int]:
-    if len(set(seeds)) < len(seeds):
-        raise InputError("a seed is repeated, and would be counted twice; list each once")
-    return seeds
-
-
-def _with_ranges(given: Any) -> Any:
-    """Expand `0-4` or `0..4` into five seeds."""
-    if not isinstance(given, list | str):
-        return given
-    seeds: list[Any] = []
-    for each in as_list(given):
-        if not (ends := re.fullmatch(r"(\d{1,18}) *(?:-|\.\.) *(\d{1,18})", str(each))):
-            seeds.append(each)
-        elif 0 <= int(ends[2]) - int(ends[1]) < MAX_SEEDS - len(seeds):
-            seeds += range(int(ends[1]), int(ends[2]) + 1)
-        else:
-            raise InputError(f"{each} should run upwards, over at most {MAX_SEEDS:,} seeds")
-    return seeds
 
 
 def check_target(target: float) -> float:
@@ -49,9 +29,6 @@ def check_target(target: float) -> float:
 Fraction = Annotated[float, AfterValidator(check_target)]
 AnyNumberOf = Annotated[list[Item], BeforeValidator(as_list), Field(default_factory=list)]
 OneOrMore = Annotated[list[Item], BeforeValidator(as_list), Field(min_length=1)]
-Seeds = Annotated[
-    list[int], Field(min_length=1), BeforeValidator(_with_ranges), AfterValidator(_distinct)
-]
 
 
 class When(StrictModel):
@@ -91,6 +68,18 @@ class Reported(StrictModel):
     source: str
     target: Fraction = 0.9
     figures: OneOrMore[ReportedFigures]
+
+
+class Claim(StrictModel):
+    """The claim that each of `ahead` beats each of `behind`, or loses by under `allowance`."""
+
+    claim: str
+    source: str = ""
+    measure: str | None = None  # It is a metric, "drop", "rounds" or "tms".
+    among: AnyNumberOf[str]  # The cells of both sides have these labels.
+    ahead: OneOrMore[str]  # Each item is a label, or several that are joined by " + ".
+    behind: OneOrMore[str]
+    allowance: Annotated[float, Field(ge=0)] = 0
 
 
 class RangeRule(StrictModel):
@@ -141,6 +130,7 @@ class Tuned(StrictModel):
     objective: ObjectiveName
     mode: Mode
     seed: int
+    metric: str = "accuracy"
     entries: list[TunedEntry]
 
 
@@ -157,7 +147,11 @@ class Spec(StrictModel):
     algorithms: OneOrMore[Any]
     exclude: AnyNumberOf[When]
     seeds: Seeds = Field([0])
+    metric: str = "accuracy"
     target: Fraction = 0.9
+    rule: Rule = "pooled"
+    claims: AnyNumberOf[Claim]
+    ordered: Ordered | None = None
     train: Train = Train()
     overrides: AnyNumberOf[Override]
     reported: Reported | None = None

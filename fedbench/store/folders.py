@@ -1,18 +1,21 @@
 """The layout of an output folder, and the locks that guard it."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
+from numpy.typing import NDArray
 
-from fedbench.spec.schema import check_target
+from fedbench.store.predictions import StoredPredictions
 from fedbench.store.records import DamagedFile, RunRecord, RunState, SweepRecord
 from fedbench.utils.disk import write_atomically
-from fedbench.utils.errors import InputError, at
-from fedbench.utils.hashing import bytes_digest, path_digest
+from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import arrays_digest, bytes_digest, path_digest
 from fedbench.utils.text import first_line
 
 SWEEP_FILE = "fedbench.json"
@@ -30,6 +33,10 @@ class RunFolder:
     @property
     def weights_file(self) -> Path:
         return self.path / "weights.safetensors"
+
+    @property
+    def predictions_file(self) -> Path:
+        return self.path / "predictions.safetensors"
 
     def local_weights_file(self, client: int) -> Path:
         """Return a client's file. There are several, so that no step holds all clients at once."""
@@ -80,6 +87,13 @@ class RunFolder:
         written = state.file_digests.get(file.name)  # The first release recorded none.
         return file.is_file() and written in (None, path_digest(file))
 
+    def predictions(self, state: RunState) -> StoredPredictions | None:
+        """Return None if the run kept none, or if their file is missing or has changed."""
+        is_kept = self.predictions_file.name in state.file_digests
+        if not (is_kept and self.is_intact(self.predictions_file, state)):
+            return None
+        return StoredPredictions.from_bytes(self.predictions_file.read_bytes())
+
     def write_final(self, file: Path, content: bytes, state: RunState) -> None:
         write_atomically(file, content)
         state.file_digests[file.name] = bytes_digest(content)
@@ -110,7 +124,8 @@ class RunFolder:
                 self.mark_failed(summary, summary)
                 return True
             if state.status == "done":
-                write_atomically(self.weights_file, original.weights_file.read_bytes())
+                for file in original.path.glob("[!.]*.safetensors"):
+                    write_atomically(self.path / file.name, file.read_bytes())
             self.commit(state.model_copy(update={"same_as": state.same_as or run_id}))
             self.error_file.unlink(missing_ok=True)
             self.tidy()
@@ -131,6 +146,19 @@ class OutputFolder:
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)
 
+    def write_groups(self, digest: str, groups: NDArray[np.int64]) -> None:
+        """Keep the number of each test image's patient, once for all the runs on that data."""
+        (self.path / "groups").mkdir(exist_ok=True)
+        write_atomically(self.path / "groups" / f"{digest}.json", str(groups.tolist()).encode())
+
+    def groups(self, digest: str) -> NDArray[np.int64] | None:
+        """Return None if their file is missing or has changed."""
+        with suppress(OSError, ValueError, TypeError):
+            content = (self.path / "groups" / f"{digest}.json").read_bytes()
+            if arrays_digest([groups := np.array(json.loads(content), np.int64)]) == digest:
+                return groups
+        return None
+
     def runs(self) -> Iterator[RunFolder]:
         return (RunFolder(file.parent) for file in sorted(self.path.glob("runs/*/run.json")))
 
@@ -140,12 +168,6 @@ class OutputFolder:
             fix = f"did you mean {inside[0]}?" if inside else "give the --out folder of a sweep"
             raise InputError(f"{self.path} holds no sweep; {fix}")
         return SweepRecord.read(self.path / SWEEP_FILE)
-
-    def target(self, asked: float | None) -> float:
-        """Return the requested target, or else that of the latest sweep."""
-        stored = self.sweep_record().target
-        with at("target"):
-            return stored if asked is None else check_target(asked)
 
     def check_format(self) -> None:
         """Refuse to add to a folder that a later release wrote."""

@@ -8,6 +8,8 @@ from typing import Any, Literal, Self
 import pydantic
 from pydantic import BaseModel, Field
 
+from fedbench.metrics.catalog import ACCURACY, Metric
+from fedbench.spec.schema import Claim, Ordered, Rule
 from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError
 
@@ -46,10 +48,15 @@ class Record(BaseModel, ser_json_inf_nan="strings"):
 
 
 class SweepRecord(Record):
-    """fedbench.json: the name and target of the latest sweep into the folder."""
+    """fedbench.json: how the latest sweep into the folder wants its runs to be judged."""
 
     name: str
     target: float
+    metric: Metric = ACCURACY
+    plugged_metrics: list[Metric] = Field(default_factory=list)
+    rule: Rule = "pooled"
+    claims: list[Claim] = Field(default_factory=list)
+    ordered: Ordered | None = None
     left_out: int = 0  # This counts the superseded runs that a published site omits.
     unreadable: int = 0  # This counts the runs whose records were damaged when it was published.
 
@@ -78,6 +85,7 @@ class Tuning(BaseModel):
     objective: str
     mode: str
     seed: int
+    metric: str = "accuracy"
     keys: list[str]  # These keys were tuned, such as train.lr.
     terms: str = ""
     unusual: str = ""  # This shows the values of keys that are not tuned by default.
@@ -107,6 +115,12 @@ class RunRecord(Record):
     test_sizes: list[int] = Field(default_factory=list)
     # There is one row for each client, unless there are too many clients.
     class_counts: list[list[int]] = Field(default_factory=list)
+    # Those with only test images come last. A published site has no names.
+    client_names: list[str] | None = None
+    test_groups: str | None = None  # This is the digest that names the file of the images' groups.
+    has_private_models: bool = False
+    client_guess: float | None = None  # Guessing the commonest class gets this client accuracy.
+    looks: list[int] = Field(default_factory=list)  # Sequential seeds are judged at these counts.
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
     files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
 
@@ -153,6 +167,10 @@ class RunState(Record):
     curve: dict[str, list[int | float]] = Field(default_factory=dict)
     # These values come from the last evaluation.
     class_accuracy: list[float | None] = Field(default_factory=list)
+    class_specificity: list[float | None] = Field(default_factory=list)
+    client_accuracies: list[float | None] = Field(default_factory=list)  # Many are not listed.
+    # These are the versions of the plug-in metrics in the curve.
+    metric_versions: dict[str, str] = Field(default_factory=dict)
     environments: list[dict[str, str]] = Field(default_factory=list)
     fast_paths: list[str] = Field(default_factory=list)
     # This maps each unused fast path to the reason.
@@ -175,13 +193,18 @@ class RunState(Record):
         """Tell whether the run has a result. Divergence is one; a crash is tried again."""
         return self.status in ("done", "diverged")
 
-    @property
-    def latest_accuracy(self) -> float | None:
-        return self.curve["accuracy"][-1] if self.curve else None
+    def latest(self, metric: Metric) -> float | None:
+        return self.column(metric.column)[-1] if self.curve else None
 
     def column(self, name: str) -> list[int | float]:
         """Return a column of the curve. It is all NaN if an older release did not record it."""
         return self.curve.get(name) or [math.nan] * len(self.curve.get("round", ()))
+
+    def adopt(self, metric: Metric) -> None:
+        """Forget what another version of this plug-in metric recorded."""
+        if self.metric_versions.get(metric.name) != metric.version:
+            self.curve.pop(metric.column, None)
+            self.metric_versions[metric.name] = str(metric.version)
 
     def add_to_curve(self, row: Mapping[str, float]) -> None:
         self.curve = {

@@ -14,11 +14,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from fedbench.metrics.catalog import Metric
 from fedbench.store.folders import OutputFolder, RunFolder
 from fedbench.store.records import DamagedFile, Labels, RunRecord, RunState
 
-# If classes or clients differ in size, accuracy alone hides the small ones.
-IMBALANCE_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
 OLDER_CODE = " [older code]"
 
 
@@ -33,15 +32,35 @@ class StoredRun:
     def seed(self) -> int:
         return int(self.record.settings["seed"])
 
-    @cached_property
-    def highest_accuracies(self) -> NDArray[np.float64]:
-        """Return the best accuracy so far, at each evaluated round."""
-        return np.maximum.accumulate(np.array(self.state.curve.get("accuracy", ()), float))
+    def curve(self, metric: Metric) -> list[int | float]:
+        """Return the metric at each evaluated round, with NaN where it was not recorded."""
+        metric, state = metric.for_classes(self.record.classes), self.state
+        if metric.version and state.metric_versions.get(metric.name) != metric.version:
+            return [math.nan] * len(state.column("round"))
+        values = state.column(metric.column)
+        if metric.class_name in self.record.classes and values and math.isnan(values[-1]):
+            # With many classes, only the last round has a value for each.
+            is_recall = metric.name.startswith("sensitivity")
+            by_class = state.class_accuracy if is_recall else state.class_specificity
+            last = dict(zip(self.record.classes, by_class, strict=False)).get(metric.class_name)
+            return [*values[:-1], math.nan if last is None else last]
+        return values
+
+    def score(self, metric: Metric) -> float:
+        """Return the metric after the last round, or NaN if the run is not done or lacks it."""
+        return self.curve(metric)[-1] if self.state.status == "done" else math.nan
+
+    def best_so_far(self, metric: Metric) -> NDArray[np.float64]:
+        """At each evaluated round, higher is better. It is NaN from the first missing value on."""
+        if metric.name not in self._best_so_far:
+            oriented = metric.sign * np.array(self.curve(metric), float)
+            self._best_so_far[metric.name] = np.maximum.accumulate(oriented)
+        return self._best_so_far[metric.name]
 
     @property
-    def accuracy(self) -> float:
-        """Return the accuracy after the last round, or NaN if the run is not done."""
-        return self.final("accuracy")
+    def predicts_one_class(self) -> bool:
+        recalls = sorted(each for each in self.state.class_accuracy if each is not None)
+        return len(recalls) > 1 and recalls[-1] == 1 and recalls[-2] == 0
 
     def final(self, column: str) -> float:
         """Return the value after the last round, or NaN if the run is not done or lacks it."""
@@ -60,14 +79,16 @@ class StoredRun:
         }
         return {name: math.nan if value is None else value for name, value in values.items()}
 
-    def rounds_to_target(self, target: float) -> float:
-        """Return the first round at the target: inf if the run missed it, NaN if it still can."""
-        if (at := self.highest_accuracies.searchsorted(target)) < len(self.highest_accuracies):
-            return float(self.state.curve["round"][at])
+    def rounds_to_target(self, target: float, metric: Metric) -> float:
+        """Return the first round at the target: inf for a miss, and NaN if it is unknown."""
+        best = self.best_so_far(metric)
+        if (at := best.searchsorted(metric.sign * target)) < len(best):  # NaN sorts last.
+            return math.nan if math.isnan(best[at]) else float(self.state.curve["round"][at])
         return math.inf if self.state.is_final else math.nan
 
-    def tms(self, target: float) -> float:
-        return self.record.parameters * self.rounds_to_target(target)
+    @cached_property
+    def _best_so_far(self) -> dict[str, NDArray[np.float64]]:
+        return {}
 
 
 @contextmanager
@@ -83,11 +104,11 @@ def _gc_paused() -> Iterator[None]:
 
 
 @_gc_paused()
-def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[StoredRun]:
+def read_runs(folder: OutputFolder, *, whole_curve: Metric | None = None) -> list[StoredRun]:
     """Return every run in the folder. The latest sweep's come first, in the order of its spec.
 
-    With `whole_curves=False`, most columns keep only their last value. That is enough for tables,
-    and faster.
+    With `whole_curve`, other metrics keep only their last value. That is enough for tables, and
+    faster.
     """
     found = sorted(_find_records(folder), key=lambda each: (-each[0].listed_at, each[0].position))
     latest: dict[str, RunRecord] = {}
@@ -111,8 +132,10 @@ def read_runs(folder: OutputFolder, *, whole_curves: bool = True) -> list[Stored
         except DamagedFile as damage:
             warnings.warn(f"{damage}. Until then it counts as unfinished", stacklevel=1)
             state = RunState()
-        for name in () if whole_curves else state.curve.keys() - {"round", "accuracy"}:
-            del state.curve[name][:-1]
+        if whole_curve:
+            kept = {"round", whole_curve.for_classes(record.classes).column}
+            for name in state.curve.keys() - kept:
+                del state.curve[name][:-1]
         runs.append(StoredRun(record, state, not is_current, home))
     _mark_older_code([run.record for run in runs if not run.superseded])
     return runs

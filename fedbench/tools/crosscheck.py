@@ -11,7 +11,7 @@ import torch
 from rich.console import Console
 
 from fedbench.engine import hardware
-from fedbench.engine.federation import Diverged
+from fedbench.engine.messages import Diverged
 from fedbench.experiments.planning.planner import plan, planning
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.progress import titles

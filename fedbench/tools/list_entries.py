@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedbench.metrics.catalog import BUILT_IN, PER_CLASS
 from fedbench.registry.entry import Entry
 from fedbench.registry.lookup import Registry
 from fedbench.report.terminal import make_console, print_table
@@ -15,6 +16,10 @@ def print_entries(plugins: Sequence[Path]) -> None:
     for kind in ("architecture", "algorithm", "dataset", "partition"):
         rows = map(_describe, registry.entries(kind))
         print_table(console, f"{kind.title()}s", ["name", "options", "what it is"], rows)
+    metrics = [[metric.name, metric.title] for metric in BUILT_IN.values()]
+    metrics += [[f"{family}:CLASS", f"{family} for one class"] for family in PER_CLASS]
+    metrics += [[entry.name, entry.summary] for entry in registry.entries("metric")]
+    print_table(console, "Metrics", ["name", "what it is"], metrics)
     notes = [[name, read_spec(file).spec.note] for name, file in studies().items()]
     print_table(console, "Studies", ["name", "note"], notes)
 

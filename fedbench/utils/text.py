@@ -11,6 +11,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def duration(seconds: float) -> str:
     years = seconds / (365 * 24 * 3600)
     return f"{years:.2g} years" if years > 10 else str(timedelta(seconds=round(seconds)))

@@ -31,6 +31,13 @@ def natural(data: Dataset) -> Partition:
     clients = Partition.of(owners)
     clients.names = names
     clients.test_owners = test_owners if (test_owners >= 0).any() else None
+    if data.client_test is not None:
+        others = np.unique(data.client_test[test_owners < 0]).tolist()
+        clients.test_only = {
+            str(name): np.flatnonzero(data.client_test == name)
+            for name in others
+            if name not in ("", -1)  # These mean that an image has no owner.
+        }
     return clients
 
 

@@ -1,6 +1,6 @@
 """The `Partition` type, and measures of its label skew."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Self
 
 import numpy as np
@@ -25,6 +25,8 @@ class Partition(list[Indices]):
     test_owners: Indices | None = None
     # Under feature skew, each client has an exponent, a contrast and a black level per channel.
     styles: NDArray[np.float32] | None = None
+    # These clients never train. Each has a name, and the indices of its test images.
+    test_only: Mapping[str, Indices] = {}
 
     @classmethod
     def of(cls, owners: Indices) -> Self:

@@ -13,6 +13,7 @@ from fedbench.data.subsets import sample
 from fedbench.hooks import Algorithm, Extra, own_hooks
 from fedbench.models.measures import count_parameters
 from fedbench.models.model_spec import ModelSpec
+from fedbench.models.sharing import can_change, part_of
 from fedbench.models.state_dicts import refuse_unsupported_tensors, tensors_of
 from fedbench.models.weights import Pretrained
 from fedbench.registry.binding import build_algorithm
@@ -130,6 +131,7 @@ class Inputs:
         reseed(0, "planning")  # An entry may keep a layer from its first call.
         model_spec = model_spec.isolated()
         refuse_unsupported_tensors(model := model_spec.build())
+        was_shared = any(can_change(part_of(model, name)) for name in model_spec.shared)
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError(f"{model_spec.entry.name} has no parameters to train")
         self._paths.require([pretrained])
@@ -138,7 +140,7 @@ class Inputs:
             model_spec.pretrained(model, pretrained) if pretrained else None,
             count_parameters(model),
             model_spec.input_shape(model) or shape,
-            model_spec.is_copied or any(each.is_complex() for each in tensors_of(model).values()),
+            was_shared or any(each.is_complex() for each in tensors_of(model).values()),
         )
 
 

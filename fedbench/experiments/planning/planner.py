@@ -15,12 +15,18 @@ import torch
 from fedbench.data.dataset import Dataset
 from fedbench.data.downloads import downloads_allowed
 from fedbench.data.partitions.partition import Partition, class_counts
-from fedbench.experiments.planning.inputs import Inputs
+from fedbench.engine.setup import Scoring
+from fedbench.experiments.planning.inputs import Inputs, PlannedPartition
 from fedbench.experiments.planning.run_settings import PlannedRun, labels_of, plan_run
 from fedbench.experiments.planning.tuned_values import TunedValues
+from fedbench.metrics.catalog import find_metric
+from fedbench.metrics.clients import ClientViews
+from fedbench.registry.metrics import plugged_metrics
+from fedbench.report.claims import check_claims
 from fedbench.spec.cell_spec import cell_spec
 from fedbench.spec.cells import KINDS, Cell, Cells
 from fedbench.spec.display import show_value
+from fedbench.spec.seeds import looks_of
 from fedbench.spec.source import SpecSource
 from fedbench.store.records import Labels, Reported, Tuning
 from fedbench.utils.errors import InputError, MissingInput, at, format_key
@@ -42,6 +48,7 @@ class WaitingRun(NamedTuple):
 @dataclass
 class Plan:
     inputs: Inputs
+    scoring: Scoring
     runs: list[PlannedRun] = field(default_factory=list)
     waiting: list[WaitingRun] = field(default_factory=list)
 
@@ -72,8 +79,12 @@ class _Planner:
         self._source, self._spec, self._dry = source, source.spec, dry
         self._cells_of_spec, self._inputs = Cells(source), Inputs(source.paths)
         self._listed_at = time.time()
-        self._plan = Plan(self._inputs)
+        plugged = plugged_metrics(self._cells_of_spec.registry)
+        with at("metric"):
+            metric = find_metric(self._spec.metric, [each.metric for each in plugged])
+        self._plan = Plan(self._inputs, Scoring(metric, plugged))
         self._tuned = TunedValues(source)
+        self._client_guesses: dict[int, float] = {}
         self._cells: dict[str | Labels, Cell] = {}
 
     def plan(self) -> Plan:
@@ -82,6 +93,7 @@ class _Planner:
             try:
                 data = self._inputs.dataset(choice)
                 self._inputs.notes(choice)
+                self._check_metrics(data)
             except MissingInput as missing:
                 data = missing
             has_clients = isinstance(data, Dataset) and data.client_train is not None
@@ -93,12 +105,25 @@ class _Planner:
         self._cells_of_spec.warn_of_unused()
         if not self._plan.waiting:
             self._tuned.check_used()
+            check_claims(
+                self._spec.claims,
+                [run.record for run in runs],
+                self._plan.scoring.shown,
+                self._plan.scoring.metric,
+            )
         if any(run.train.warmup_rounds >= run.train.rounds for run in runs):
             warnings.warn("warmup_rounds is not below rounds, so lr is never reached", stacklevel=1)
         # Runs are ordered by seed, so that a sweep that stops early has a complete table.
         order = {seed: position for position, seed in enumerate(self._spec.seeds)}
         runs.sort(key=lambda run: order[run.seed])
         return self._plan
+
+    def _check_metrics(self, data: Dataset) -> None:
+        scoring = self._plan.scoring
+        with at("metric"):
+            find_metric(self._spec.metric, scoring.shown, data.classes)
+        for each in scoring.plugged:
+            each.try_out(data.y_train, data.num_classes)
 
     def _add(self, cell: Cell, data: Dataset | MissingInput) -> None:
         classes, shape, needs = PLACEHOLDER_CLASSES, PLACEHOLDER_SHAPE, []
@@ -137,11 +162,18 @@ class _Planner:
             record.data_notes = self._inputs.notes(cell.dataset) + _unused_clients(
                 data, split.clients
             )
+            record.client_guess = self._client_guess(data, split)
+            record.looks = looks_of(self._spec.seeds)
             record.tuning, record.spec, record.files = tuning, spec, files
             if len(split.clients) * data.num_classes <= MAX_COUNTS_KEPT:
                 counts = class_counts(data.y_train, split.clients, data.num_classes)
                 record.class_counts = counts.tolist()
             self._plan.runs.append(run)
+
+    def _client_guess(self, data: Dataset, split: PlannedPartition) -> float:
+        if id(split) not in self._client_guesses:
+            self._client_guesses[id(split)] = ClientViews(data, split.clients).guessing_accuracy()
+        return self._client_guesses[id(split)]
 
     def _reported(self, cell: Cell) -> Reported | None:
         if not (cell.reported and (reported := self._spec.reported)):

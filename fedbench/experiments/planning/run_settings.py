@@ -112,12 +112,14 @@ def plan_run(
         client_sizes=[len(client) for client in split.clients],
         ks=split.ks,
         classes=list(data.classes),
+        client_names=split.clients.names and [*split.clients.names, *split.clients.test_only],
+        test_groups=None if (groups := data.test_groups) is None else arrays_digest([groups]),
         test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
     )
     kept = [extra.size for extra in algorithm.extras().values() if extra.scope == "client"]
     if train.optimizer_state == "keep":
         kept += [None] * len(optimizers.state_vectors(train))
-    has_local = inputs.has_local(cell.algorithm, model)
+    record.has_private_models = has_local = inputs.has_local(cell.algorithm, model)
     # A user's `local_tensors` may also change the model that it receives.
     harmless = {"local_tensors"} if is_as_shipped(cell.algorithm.entry.file) else set()
     is_plain = not has_local and own_hooks(algorithm) <= harmless

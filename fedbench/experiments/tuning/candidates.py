@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedbench.experiments.tuning.objective import Objective
 from fedbench.experiments.tuning.search_space import SearchParameter, spaces
 from fedbench.experiments.tuning.study import StudyPlan
 from fedbench.hooks import own_hooks
+from fedbench.metrics.catalog import ACCURACY, OF_CLIENTS
 from fedbench.registry.options import plain
 from fedbench.spec.schema import Spec
 from fedbench.spec.source import SpecSource
@@ -59,7 +60,9 @@ class Candidates:
         with at(source=source.origin):
             self.seed = _tuning_seed(source.spec)
         planned = plan(replace(source, spec=source.spec.model_copy(update={"seeds": [self.seed]})))
-        self._inputs, holdout = planned.inputs, Holdout(self._options.validation, self.seed)
+        self._inputs, self.scoring = planned.inputs, planned.scoring
+        by_client = self.scoring.metric.name in OF_CLIENTS
+        holdout = Holdout(self._options.validation, self.seed, by_client=by_client)
         with planning(source):
             cells = [run.cell for run in planned.runs]
             found = spaces(cells, self._options.ranges, source.paths)
@@ -95,16 +98,25 @@ class Candidates:
         wanted = [(group[0].run, group[0].recipe_space, group) for group in sharing.values()]
         return self._stage(wanted, ": recipe")
 
-    def second_stage(self) -> Stage:
+    def second_stage(self, was_begun: Callable[[str], bool]) -> Stage:
         """Plan the cheap mode's studies of algorithm options, which use the tuned recipe."""
         if self._options.mode == "full":
             return []
-        wanted = [
-            (self.with_values(each.run, each.values), each.algorithm_space, [each])
-            for each in self.all
-            if each.trials != 0
-        ]
+        wanted = []
+        for each in (each for each in self.all if each.trials != 0):
+            run, space = self.with_values(each.run, each.values), each.algorithm_space
+            # A study that exists without the learning rate must still extend.
+            if not any(was_begun(plan.id) for plan, _ in self._stage([(run, space, [each])])):
+                space = self._client_lr(each, run) + space
+            wanted.append((run, space, [each]))
         return self._stage(wanted, ": options", follows_recipe=True)
+
+    def _client_lr(self, candidate: Candidate, run: PlannedRun) -> list[SearchParameter]:
+        """With another step on the server, FedAvg's best learning rate is not the best."""
+        if "update_server" not in own_hooks(self._inputs.algorithm(run.algorithm)):
+            return []
+        searched = (each for each in candidate.space if each.name == "train.lr")
+        return [replace(each, own=run.train.lr) for each in searched]
 
     def _bias(self, candidate: Candidate) -> tuple[bool, bool]:
         """Return a sort key for how much a recipe tuned with this algorithm would favour it.
@@ -124,9 +136,8 @@ class Candidates:
         """Plan the studies. Candidates that are duplicates for all values share one study."""
         stage: dict[str, tuple[StudyPlan, list[Candidate]]] = {}
         for run, space, served in (each for each in wanted if each[1]):
-            objective = Objective(
-                self._options.objective, self._source.spec.target, run.train.rounds
-            )
+            metric, target = self.scoring.metric, self._source.spec.target
+            objective = Objective(self._options.objective, target, run.train.rounds, metric)
             prunes = self._options.prune and objective.name != "pareto"
             only_recipe = all(each.name.startswith("train.") for each in space)
             identity = digest(
@@ -136,6 +147,7 @@ class Candidates:
                     objective.name,
                     objective.target if objective.name == "rounds-to-target" else None,
                     prunes,
+                    *([] if metric == ACCURACY else [metric.model_dump()]),
                 ]
             )
             plan = StudyPlan(

@@ -14,8 +14,9 @@ from fedbench.utils.hashing import arrays_digest, seeded_rng
 
 
 class Holdout:
-    def __init__(self, fraction: float, seed: int) -> None:
-        self._fraction, self._seed = fraction, seed
+    def __init__(self, fraction: float, seed: int, *, by_client: bool = False) -> None:
+        """With `by_client`, clients that own test images own their validation images too."""
+        self._fraction, self._seed, self._by_client = fraction, seed, by_client
         self._splits: dict[tuple[str, str], tuple[Dataset, PlannedPartition]] = {}
         # Most partitions can share one dataset.
         self._datasets: dict[tuple[str, str], Dataset] = {}
@@ -34,6 +35,8 @@ class Holdout:
             smaller, places = self._datasets[content], np.cumsum(~is_held) - 1
             rest = Partition(places[own[~is_held[own]]] for own in clients)
             rest.names, rest.styles = clients.names, clients.styles
+            if self._by_client and clients.test_owners is not None:
+                rest.test_owners = owners[held]
             self._splits[key] = smaller, PlannedPartition(smaller.y_train, rest)
         return self._splits[key]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from optuna.study import StudyDirection
 
+from fedbench.metrics.catalog import Metric
 from fedbench.spec.schema import ObjectiveName
 from fedbench.store.runs import StoredRun
 
@@ -14,11 +15,17 @@ class TrialResult(NamedTuple):
     """A trial's metrics on the validation images, at the round where the trial ended."""
 
     rounds: int
+    # These two hold the study's metric. Stored studies fix their names.
     accuracy: float
     best_accuracy: float
     rounds_to_target: int | None
     bytes: int
     diverged: bool
+    predicts_one_class: bool = False
+
+    @property
+    def score(self) -> float:
+        return self.accuracy
 
 
 @dataclass(frozen=True)
@@ -26,48 +33,61 @@ class Objective:
     name: ObjectiveName
     target: float
     rounds: int
+    metric: Metric
 
     @property
     def directions(self) -> list[StudyDirection]:
         """The direction in which each of `values` is optimized."""
-        return {
-            "accuracy": [StudyDirection.MAXIMIZE],
-            "rounds-to-target": [StudyDirection.MINIMIZE],
-            "pareto": [StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE],
-        }[self.name]
+        lower = StudyDirection.MINIMIZE
+        own = StudyDirection.MAXIMIZE if self.metric.higher_is_better else lower
+        return {"accuracy": [own], "rounds-to-target": [lower], "pareto": [own, lower]}[self.name]
 
-    def progress(self, accuracy: float) -> float:
+    def progress(self, score: float) -> float:
         """Return the value that the pruner compares, in the objective's direction."""
-        return 1 - accuracy if self.name == "rounds-to-target" else accuracy
+        score = self._known(score)
+        is_turned = self.name == "rounds-to-target" and self.metric.higher_is_better
+        return 1 - score if is_turned else score
 
     def is_met(self, progress: float) -> bool:
         return self.name == "rounds-to-target" and progress <= self.progress(self.target)
 
     def result(self, run: StoredRun) -> TrialResult:
         state, diverged = run.state, run.state.status == "diverged"
-        reached = run.rounds_to_target(self.target)
+        reached = run.rounds_to_target(self.target, self.metric)
         sent = state.bytes_up + state.bytes_down
         # The bytes are scaled to a full run, or diverging early would look cheap on the Pareto
         # front.
         if diverged:
             sent = sent * self.rounds // state.rounds_done if state.rounds_done else 2**63
+        scores = [] if diverged else run.curve(self.metric)
+        scores = list(map(self._known, scores or [math.nan]))
         return TrialResult(
             state.rounds_done,
-            0.0 if diverged else state.latest_accuracy or 0.0,
-            0.0 if diverged else max(state.curve.get("accuracy", [0.0])),
+            scores[-1],
+            max(scores) if self.metric.higher_is_better else min(scores),
             int(reached) if math.isfinite(reached) and not diverged else None,
             sent,
             diverged,
+            run.predicts_one_class,
         )
 
     def values(self, result: TrialResult) -> list[float]:
         if self.name == "rounds-to-target":
             # Missing the target is worse than reaching it late, and a near miss beats a far one.
-            miss = self.rounds + 1 + self.target - result.best_accuracy
-            return [result.rounds_to_target or miss]
-        return [result.accuracy, result.bytes][: len(self.directions)]
+            shortfall = self.metric.sign * (self.target - result.best_accuracy)
+            return [result.rounds_to_target or self.rounds + 1 + shortfall]
+        return [result.score, result.bytes][: len(self.directions)]
 
     def score(self, result: TrialResult) -> tuple[float, ...]:
-        """Return a sort key, where higher is better. On a Pareto front, accuracy decides."""
+        """Return a sort key, where higher is better. On a Pareto front, the metric decides."""
         speed = -self.values(result)[0] if self.name == "rounds-to-target" else 0
-        return not result.diverged, speed, result.accuracy, -result.bytes
+        is_useful = (not result.diverged, not result.predicts_one_class)
+        return *is_useful, speed, self.metric.sign * result.score, -result.bytes
+
+    def _known(self, score: float) -> float:
+        """A trial with no score gets the worst that there is."""
+        if not math.isnan(score):
+            return score
+        if self.metric.is_percent:
+            return 0.0 if self.metric.higher_is_better else 1.0
+        return -self.metric.sign * math.inf

@@ -44,7 +44,8 @@ def _history(study: Study, axes: Axes) -> None:
     by_rounds = objective.name == "rounds-to-target"
     complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
     numbers, values = [t.number for t in complete], [t.values[0] for t in complete]
-    best = (np.minimum if by_rounds else np.maximum).accumulate(values)
+    is_lower_better = by_rounds or not objective.metric.higher_is_better
+    best = (np.minimum if is_lower_better else np.maximum).accumulate(values)
     axes.step(
         [*numbers, trials[-1].number],
         [*best, best[-1]],
@@ -54,15 +55,15 @@ def _history(study: Study, axes: Axes) -> None:
     )
     axes.scatter(numbers, values, color=BLUE, label="ended or diverged", zorder=3)
     if pruned := [trial for trial in trials if trial.state == TrialState.PRUNED]:
-        heights = [objective.rounds + 1 if by_rounds else result_of(t).accuracy for t in pruned]
+        heights = [objective.rounds + 1 if by_rounds else result_of(t).score for t in pruned]
         axes.scatter([t.number for t in pruned], heights, marker="x", color=GREY, label="pruned")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if not by_rounds:
+    if not by_rounds and objective.metric.is_percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     label = (
         f"rounds to target (over {objective.rounds}: missed)"
         if by_rounds
-        else "validation accuracy"
+        else f"validation {objective.metric.title}"
     )
     axes.set(title="history", xlabel="trial", ylabel=label)
     axes.legend(fontsize="small")
@@ -106,10 +107,11 @@ def _importance(study: Study, axes: Axes) -> None:
 
 def _front(study: Study, axes: Axes) -> None:
     results = [result for trial in study.finished() if not (result := result_of(trial)).diverged]
-    axes.scatter([each.bytes for each in results], [each.accuracy for each in results], color=BLUE)
+    axes.scatter([each.bytes for each in results], [each.score for each in results], color=BLUE)
     best = list(map(result_of, front(study)))
-    axes.step([e.bytes for e in best], [e.accuracy for e in best], "o-", where="post", color=ORANGE)
+    axes.step([e.bytes for e in best], [e.score for e in best], "o-", where="post", color=ORANGE)
     axes.xaxis.set_major_formatter(EngFormatter("B"))
     axes.xaxis.set_major_locator(MaxNLocator(4))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set(title="Pareto front", xlabel="sent, up and down", ylabel="validation accuracy")
+    if (metric := study.plan.objective.metric).is_percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(title="Pareto front", xlabel="sent, up and down", ylabel=f"validation {metric.title}")

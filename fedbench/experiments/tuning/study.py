@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.tuning.objective import Objective, TrialResult
-from fedbench.experiments.tuning.pruning import SuccessiveHalving, rungs
+from fedbench.experiments.tuning.pruning import SCHEDULES, Schedule, SuccessiveHalving
 from fedbench.experiments.tuning.search_space import SearchParameter
 from fedbench.utils.hashing import stream_seed
 
@@ -41,12 +41,11 @@ class StudyPlan:
     prunes: bool
     follows_recipe: bool = False  # In the cheap mode, a study may start from a tuned recipe.
 
-    @property
-    def rungs(self) -> list[int]:
+    def rungs(self, schedule: Schedule) -> list[int]:
         warmups = [self.run.train.warmup_rounds]
         for each in self.space:
             warmups += each.extremes if each.name == "train.warmup_rounds" else []
-        return rungs(self.run.train, max(warmups)) if self.prunes else []
+        return schedule.rungs(self.run.train, max(warmups)) if self.prunes else []
 
 
 class Study:
@@ -65,9 +64,12 @@ class Study:
                 storage=storage,
                 study_name=next(names, f"{plan.title[:400]} [{plan.id}]"),
                 directions=plan.objective.directions,
-                pruner=SuccessiveHalving(plan.rungs),
                 load_if_exists=True,
             )
+            if not self.optuna_study.get_trials(deepcopy=False):
+                self.optuna_study.set_user_attr("pruning", "late")
+            schedule = SCHEDULES[self.optuna_study.user_attrs.get("pruning", "early")]
+            self.optuna_study.pruner = SuccessiveHalving(schedule, plan.rungs(schedule))
 
     def trials(self) -> list[FrozenTrial]:
         """Return the trials within the budget, so that a lowered budget is equal for all."""
@@ -138,8 +140,8 @@ class RunningTrial:
         self._curve = dict(study.optuna_study.trials[trial.number].intermediate_values)
         self.is_pruned = False
 
-    def report(self, round_index: int, accuracy: float) -> None:
-        """Record a round's accuracy, and decide whether to prune the trial.
+    def report(self, round_index: int, score: float) -> None:
+        """Record a round's score, and decide whether to prune the trial.
 
         A resumed trial may repeat rounds. Optuna stores no curve if there are several objectives.
         """
@@ -147,7 +149,7 @@ class RunningTrial:
         if self.is_pruned or len(objective.directions) > 1:
             return
         if round_index not in self._curve:
-            self._curve[round_index] = objective.progress(accuracy)
+            self._curve[round_index] = objective.progress(score)
             self.trial.report(self._curve[round_index], round_index)
         is_spared = self.trial.user_attrs["own_values"] or any(
             map(objective.is_met, self._curve.values())

@@ -21,10 +21,11 @@ def show_values(values: Mapping[str, Any]) -> str:
 
 
 def front(study: Study) -> list[FrozenTrial]:
-    """Return the trials that no other beats in both accuracy and bytes, the cheapest first."""
+    """Return the trials that no other beats in both the metric and bytes, the cheapest first."""
     trials = [trial for trial in study.finished() if not result_of(trial).diverged]
     results = list(map(result_of, trials))
-    found = pareto_front([each.bytes for each in results], [each.accuracy for each in results])
+    gains = [study.plan.objective.metric.sign * each.score for each in results]
+    found = pareto_front([each.bytes for each in results], gains)
     return [trials[at] for at in found]
 
 
@@ -42,7 +43,7 @@ def trials_frame(studies: Sequence[Study]) -> pd.DataFrame:
                     "status": "pruned" if is_pruned else "diverged" if result.diverged else "done",
                     "is_best": best is not None and best.number == trial.number,
                     "rounds_done": result.rounds,
-                    "accuracy": math.nan if result.diverged else result.accuracy,
+                    study.plan.objective.metric.name: math.nan if result.diverged else result.score,
                     "rounds_to_target": result.rounds_to_target or unreached,
                     "bytes": math.nan if result.diverged else result.bytes,
                     **study.values(trial),
@@ -53,7 +54,8 @@ def trials_frame(studies: Sequence[Study]) -> pd.DataFrame:
 
 def print_summary(console: Console, studies: Sequence[Study]) -> None:
     header = ["study", "trials", "pruned", "rounds trained", "default", "tuned", "values"]
-    title = "On the validation images, which flatter the tuned values: sweep them for test metrics"
+    metric = studies[0].plan.objective.metric.title
+    title = f"Validation {metric}, which flatters the tuned values: sweep them for test metrics"
     print_table(console, title, header, map(_row, studies))
     if any(study.plan.follows_recipe for study in studies):
         console.print("The default of an algorithm's options has the tuned recipe already.")
@@ -93,11 +95,12 @@ def _row(study: Study) -> list[str]:
 def _result_text(objective: Objective, result: TrialResult) -> str:
     if result.diverged:
         return "diverged"
+    score = objective.metric.text(result.score)
     if objective.name == "rounds-to-target":
-        return f"round {result.rounds_to_target or '∞'}, {result.accuracy:.2%}"
+        return f"round {result.rounds_to_target or '∞'}, {score}"
     if objective.name == "pareto":
-        return f"{result.accuracy:.2%} in {decimal(result.bytes)}"
-    return f"{result.accuracy:.2%}"
+        return f"{score} in {decimal(result.bytes)}"
+    return score
 
 
 def cautions(study: Study) -> Iterator[str]:
@@ -109,6 +112,8 @@ def cautions(study: Study) -> Iterator[str]:
     if result_of(best).diverged:
         yield f"{plan.title}: every trial diverged; lower the ranges"
         return
+    if result_of(best).predicts_one_class:
+        yield f"{plan.title}: every trial predicts one class; tune another metric, such as auroc"
     if plan.objective.name == "rounds-to-target" and not result_of(best).rounds_to_target:
         yield f"{plan.title}: no trial reached the target, so the nearest was chosen"
     for parameter, value in zip(plan.space, study.values(best).values(), strict=True):

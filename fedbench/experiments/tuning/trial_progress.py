@@ -19,13 +19,13 @@ class TrialProgress(LiveBars):
         self._overall = self._bars.add_task("all trials", detail="starting", total=total)
         self._tasks: dict[RunningTrial, TaskID] = {}
 
-    def advance(self, running: RunningTrial, rounds_done: int, accuracy: float | None) -> None:
+    def advance(self, running: RunningTrial, rounds_done: int, score: float | None) -> None:
         rounds = running.study.plan.objective.rounds
         if running not in self._tasks:
             self._tasks[running] = self._bars.add_task(_title(running), total=rounds, detail="")
         detail = f"round {rounds_done}/{rounds}"
-        if accuracy is not None:
-            detail += f", validation {accuracy:.1%}"
+        if score is not None:
+            detail += f", validation {running.study.plan.objective.metric.brief(score)}"
         self._bars.update(self._tasks[running], completed=rounds_done, detail=detail)
 
     def count(self, finished: int) -> None:
@@ -41,7 +41,8 @@ class TrialProgress(LiveBars):
         elif (result := result_of(trial)).diverged:
             end, style = f"diverged in round {result.rounds + 1}", "yellow"
         else:
-            end, style = f"validation {result.accuracy:.1%} after round {result.rounds}", ""
+            score = running.study.plan.objective.metric.brief(result.score)
+            end, style = f"validation {score} after round {result.rounds}", ""
             if running.is_pruned:
                 end += ", pruned"
         values = show_values(running.study.values(trial))

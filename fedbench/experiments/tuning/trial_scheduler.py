@@ -71,11 +71,11 @@ class TrialScheduler:
             self._count(study)
         return None
 
-    def _on_round(self, running: RunningTrial, rounds_done: int, accuracy: float | None) -> bool:
+    def _on_round(self, running: RunningTrial, rounds_done: int, score: float | None) -> bool:
         is_fresh = rounds_done % running.study.plan.run.train.eval_every == 0
-        if accuracy is not None and is_fresh:
-            running.report(rounds_done, accuracy)
-        self._progress.advance(running, rounds_done, accuracy)
+        if score is not None and is_fresh:
+            running.report(rounds_done, score)
+        self._progress.advance(running, rounds_done, score)
         return running.is_pruned
 
     def _on_end(self, running: RunningTrial, run: PlannedRun, job: Job, _: bool) -> None:
@@ -83,12 +83,13 @@ class TrialScheduler:
         if not (state.is_final or running.is_pruned):
             self._fail(running, f"{state.error}; see {job.folder.error_file}")
             return
+        stored = StoredRun(run.record, state, False)
         if state.is_final:  # The result may come from an earlier trial with the same values.
-            rounds, accuracies = (state.curve.get(name, ()) for name in ("round", "accuracy"))
-            for round_index, accuracy in zip(rounds, accuracies, strict=True):
-                running.report(int(round_index), accuracy)
+            scores = stored.curve(running.study.plan.objective.metric)
+            for round_index, score in zip(state.column("round"), scores, strict=True):
+                running.report(int(round_index), score)
             running.is_pruned = False
-        running.end(running.study.plan.objective.result(StoredRun(run.record, state, False)))
+        running.end(running.study.plan.objective.result(stored))
         self._let_go(running)
 
     def _fail(self, running: RunningTrial, error: str) -> None:

@@ -32,12 +32,14 @@ from fedbench.experiments.workers.factory import make_pool
 from fedbench.experiments.workers.job import Job
 from fedbench.experiments.workers.pool import WorkerPool
 from fedbench.experiments.workers.staging import staging_folder
+from fedbench.metrics.catalog import ACCURACY
 from fedbench.report.formats import csv_text
 from fedbench.report.terminal import make_console
 from fedbench.spec.source import SpecLike, SpecSource, read_spec
 from fedbench.store.folders import OutputFolder
 from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import digest
 from fedbench.utils.text import count
 
 MAX_TRIALS = 10_000
@@ -49,7 +51,7 @@ class Tuned:
     Attributes:
         spec: The path of tuned.yaml. If no trial finished there is none, and `sweep` refuses.
         trials: A row for each finished trial, with the columns `study`, `trial`, `status`,
-            `is_best`, `rounds_done`, `accuracy` (on the validation images), `rounds_to_target`,
+            `is_best`, `rounds_done`, the metric (on the validation images), `rounds_to_target`,
             `bytes`, and one for each tuned hyperparameter, such as `train.lr`.
         crashes: How many trials crashed in this call.
 
@@ -155,7 +157,9 @@ class Tuner:
                 storage = open_storage(path, url)
             with staging_folder(path) as stage:
                 studies = self._complete(self._candidates.first_stage(), storage, stage, console)
-                studies += self._complete(self._candidates.second_stage(), storage, stage, console)
+                names = " ".join(optuna.get_all_study_names(storage))
+                second = self._candidates.second_stage(lambda identity: identity in names)
+                studies += self._complete(second, storage, stage, console)
             if is_tuned := any(each.values for each in self._candidates.all):
                 with first_writing(self._out):
                     write_tuned_spec(
@@ -197,10 +201,20 @@ class Tuner:
         return studies
 
     def _train(self, studies: Sequence[Study], stage: Path, console: Console) -> None:
+        scoring = self._candidates.scoring
+
         def job(run: PlannedRun) -> Job:
-            folder = self._folder.run(run.record.run_id)
+            # A trial keeps no predictions, so one of another metric may not have this one's values.
+            suffix = "" if scoring.metric == ACCURACY else f"-{digest(scoring.metric.model_dump())}"
+            folder = self._folder.run(run.record.run_id + suffix)
             staged = Job.stage(
-                run, folder, stage, self._device, self._fast, is_remote=self._pool.is_remote
+                run,
+                folder,
+                stage,
+                self._device,
+                self._fast,
+                scoring,
+                is_remote=self._pool.is_remote,
             )
             return replace(staged, is_trial=True)
 

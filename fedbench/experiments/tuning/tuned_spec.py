@@ -38,6 +38,7 @@ def write_tuned_spec(
         "objective": options.objective,
         "mode": options.mode,
         "seed": seed,
+        "metric": source.spec.metric,
         "entries": entries,
     }
     write_atomically(file, (HEADER + write_yaml(spec)).encode())

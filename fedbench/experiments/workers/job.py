@@ -11,7 +11,7 @@ from filelock import Timeout
 from fedbench.engine import hardware
 from fedbench.engine.federation import ClientStates, Federation
 from fedbench.engine.run import OnRound, Run
-from fedbench.engine.setup import RunSetup
+from fedbench.engine.setup import RunSetup, Scoring
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.workers import staging
 from fedbench.store.folders import RunFolder
@@ -35,6 +35,7 @@ class Job:
         stage: Path,
         device: str,
         fast: tuple[str, ...],
+        scoring: Scoring | None = None,
         *,
         is_remote: bool = False,
     ) -> Self:
@@ -50,6 +51,8 @@ class Job:
             seed=run.seed,
             device=torch.device(device),
             fast_paths=fast,
+            classes=run.data.classes,
+            scoring=scoring or Scoring(),
         )
         return cls(folder, staging.StagedData.write(run.data, stage, is_remote=is_remote), setup)
 
@@ -63,8 +66,8 @@ class Job:
             if self.folder.state_or_new().is_final:
                 return True
             try:
-                run = Run(self.setup.isolated(), self.data.open(), self.folder)
-                run.train(on_round, keep_model=not self.is_trial)
+                run = Run(self.setup.isolated(), self.data.open(), self.folder, self.is_trial)
+                run.train(on_round)
             except (Exception, SystemExit) as error:
                 # A full disk is not this run's fault, and would stop the next too.
                 if is_full(error):

@@ -179,4 +179,4 @@ class WorkerPool:
 
 def _on_one_core(task: Task) -> Callable[[int, float | None], int]:
     """Return a round callback that grants one core, so the caller's process is never forked."""
-    return lambda rounds_done, accuracy: 0 if task.on_round(rounds_done, accuracy) else 1
+    return lambda rounds_done, score: 0 if task.on_round(rounds_done, score) else 1

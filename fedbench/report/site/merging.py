@@ -4,9 +4,10 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fedbench.report.leaderboards import table_of
+from fedbench.report.grouping import table_of
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import Labels
 from fedbench.store.runs import StoredRun, count_unreadable, read_runs
@@ -57,11 +58,13 @@ def merge(folders: Sequence[OutputFolder]) -> Merged:
                 runs[seat] = run
     if not runs:
         raise InputError(f"{folders[0].path} holds no run; sweep first")
-    merged = list(runs.values())
+    # Without its folder a run has no predictions, so a site is the same when built from itself.
+    merged = [replace(run, folder=None) for run in runs.values()]
     _name_apart(merged, origins)
     for position, run in enumerate(merged):
         run.record.listed_at, run.record.position = 0.0, position
         _forget_paths(run)
+        run.record.client_names = run.record.test_groups = None
     return Merged(merged, left_out, unreadable)
 
 

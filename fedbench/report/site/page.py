@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from fedbench.metrics.catalog import Metric
 from fedbench.report import cell_text
 from fedbench.report.cell_result import CellResult
 from fedbench.report.leaderboards import Report
@@ -48,7 +49,10 @@ def spec_file(cell: CellResult) -> str:
 
 def spec_of(cell: CellResult) -> str:
     seeds = [run.seed for run in cell.runs]
-    return write_yaml((cell.record.spec or {}) | {"seeds": seeds, "target": cell.target})
+    return write_yaml(
+        (cell.record.spec or {})
+        | {"seeds": seeds, "metric": cell.metric.name, "target": cell.target}
+    )
 
 
 def command(cell: CellResult) -> str:
@@ -77,16 +81,17 @@ def _environments(cell: CellResult) -> list[dict[str, str]]:
 def _for_script(cell: CellResult) -> dict[str, Any]:
     return {
         "parameters": cell.record.parameters,
-        "canWin": cell.is_ranked,
+        "canWin": cell.can_win,
         "mishaps": list(cell_text.failures(cell)),
-        "records": [_records(run) for run in cell.runs if run.state.is_final],
+        "isRecorded": not (cell.ended and math.isnan(cell.rounds_to_target)),
+        "records": [_records(run, cell.metric) for run in cell.runs if run.state.is_final],
     }
 
 
-def _records(run: StoredRun) -> list[tuple[float, float]]:
-    """Return each round that set a new best accuracy. These give the rounds to any target."""
-    rounds, highest = run.state.curve.get("round", []), run.highest_accuracies
+def _records(run: StoredRun, metric: Metric) -> list[tuple[float, float]]:
+    """Return each round that set a new best score. These give the rounds to any target."""
+    rounds, highest = run.state.curve.get("round", []), run.best_so_far(metric)
     return [
         (rounds[at], float(highest[at]))
-        for at in np.flatnonzero(np.diff(highest, prepend=-math.inf))
+        for at in np.flatnonzero(np.diff(highest, prepend=-math.inf) > 0)
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fedbench.report.formats import FORMATS
+from fedbench.report.grouping import judged_by
 from fedbench.report.leaderboards import Report, report_on
 from fedbench.report.plots.charts import charts
 from fedbench.report.plots.style import render
@@ -20,18 +21,36 @@ from fedbench.utils.text import slug
 EXTENSIONS = {"markdown": "md", "csv": "csv", "json": "json", "latex": "tex"}
 
 
-def publish(paths: Sequence[Path], site: Path, target: float | None, name: str | None) -> None:
+def publish(
+    paths: Sequence[Path],
+    site: Path,
+    target: float | None,
+    name: str | None,
+    metric: str | None = None,
+    rule: str | None = None,
+) -> None:
     """Build the whole site in memory before writing it, so that bad input changes no file."""
     folders = [OutputFolder(path) for path in paths]
-    if len(targets := sorted({folder.target(target) for folder in folders})) > 1:
-        raise InputError(f"the folders have the targets {targets}; choose one", "--target")
-    name = name or " + ".join(dict.fromkeys(folder.sweep_record().name for folder in folders))
+    records = [judged_by(folder, target, metric, rule) for folder in folders]
+    for key, values in (
+        ("target", {each.target for each in records}),
+        ("metric", {each.metric.name for each in records}),
+        ("rule", {each.rule for each in records}),
+    ):
+        if len(values) > 1:
+            raise InputError(
+                f"the folders have the {key}s {sorted(values)}; choose one", f"--{key}"
+            )
+    name = name or " + ".join(dict.fromkeys(each.name for each in records))
     runs, left_out, unreadable = merge(folders)
-    sweep_record = SweepRecord(
-        name=name.encode(errors="replace").decode(),
-        target=targets[0],
-        left_out=left_out,
-        unreadable=unreadable,
+    sweep_record = records[0].model_copy(
+        update={
+            "name": name.encode(errors="replace").decode(),
+            "plugged_metrics": list(dict.fromkeys(m for r in records for m in r.plugged_metrics)),
+            "claims": list({c.model_dump_json(): c for r in records for c in r.claims}.values()),
+            "left_out": left_out,
+            "unreadable": unreadable,
+        }
     )
     report, files = report_on(sweep_record, runs), dict(_records(sweep_record, runs))
     tables = {f"leaderboard.{EXTENSIONS[kind]}": write(report) for kind, write in FORMATS.items()}

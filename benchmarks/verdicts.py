@@ -1,0 +1,117 @@
+"""Simulate how often the verdicts call a truly best entry worse, and what sequential seeds save.
+
+python -m benchmarks.verdicts prints the figures of docs/statistics.md.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import typer
+
+import fedbench
+from fedbench.metrics.predictions import Floats
+from fedbench.report.verdicts import sequential_standings, standings
+from fedbench.spec.seeds import sequential_seeds
+
+RESOLUTION = 1 / 2000
+LOOKS = sequential_seeds(3, 12).looks
+REAL_TABLE = Path(__file__).parents[1] / "leaderboards/cifar10-nano/site"
+
+# Each case gives the noise of tables × entries × seeds. Entry 0 is the one that is watched.
+Noise = Callable[[np.random.Generator, tuple[int, int, int]], Floats]
+
+
+def normal(spreads: Callable[[int], Floats], seed_effect: float = 0.0) -> Noise:
+    def draw(rng: np.random.Generator, shape: tuple[int, int, int]) -> Floats:
+        shared = rng.normal(0, seed_effect, (shape[0], 1, shape[2]))
+        return rng.normal(size=shape) * spreads(shape[1])[:, None] + shared
+
+    return draw
+
+
+def collapsing(chance: float, collapses: slice) -> Noise:
+    """Some seeds lose 30 points. The other seeds make up for it, so the true means stay equal."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, int, int]) -> Floats:
+        noise = rng.normal(0, 0.01, shape)
+        noise[:, collapses] += 0.3 * (chance - (rng.random(shape) < chance))[:, collapses]
+        return noise
+
+    return draw
+
+
+def _one_apart(own: float, others: float) -> Callable[[int], Floats]:
+    return lambda entries: np.array([own] + [others] * (entries - 1))
+
+
+SPREADS: dict[str, Callable[[int], Floats]] = {
+    "equal spreads": _one_apart(0.01, 0.01),
+    "the best is ten times as noisy": _one_apart(0.03, 0.003),
+    "the best is ten times as steady": _one_apart(0.003, 0.03),
+    "spreads rise tenfold": lambda entries: np.geomspace(0.003, 0.03, entries),
+    "spreads fall tenfold": lambda entries: np.geomspace(0.03, 0.003, entries),
+}
+NORMAL = {name: normal(each) for name, each in SPREADS.items()} | {
+    f"{name}, with a seed effect": normal(each, 0.05) for name, each in SPREADS.items()
+}
+COLLAPSING = {
+    "one seed in ten collapses, in every entry": collapsing(0.1, slice(None)),
+    "one seed in ten collapses, in the best alone": collapsing(0.1, slice(1)),
+    "one seed in ten collapses, in all but the best": collapsing(0.1, slice(1, None)),
+}
+
+
+def error_rate(noise: Noise, entries: int, looks: Sequence[int], tables: int) -> float:
+    """All entries have the same true mean, which is the worst case for the watched one."""
+    errors = 0
+    for table in noise(np.random.default_rng(entries), (tables, entries, looks[-1])):
+        scores = [dict(enumerate(row)) for row in table.tolist()]
+        errors += sequential_standings(scores, looks, RESOLUTION)[0].verdict == "worse"
+    return errors / tables
+
+
+def real_table() -> Floats:
+    """Return the accuracies of the distinct entries of cifar10-nano on split-3, by seed."""
+    runs = fedbench.load(REAL_TABLE).runs.query("partition == 'split-3'")
+    scores = runs.pivot(index="settings_id", columns="seed", values="accuracy")
+    return scores.drop_duplicates().to_numpy(float)
+
+
+def sequential_cost(real: Floats, tables: int) -> tuple[float, float]:
+    """Return the mean number of runs, and how often the truly best entry was dropped."""
+    means, spreads = real.mean(1, keepdims=True), real.std(1, ddof=1, keepdims=True)
+    runs = lost = 0
+    for noise in np.random.default_rng(0).normal(size=(tables, len(real), LOOKS[-1])):
+        table, seeds = (means + spreads * noise).tolist(), np.zeros(len(real), int)
+        left = list(range(len(real)))
+        for look in LOOKS:
+            seeds[left] = look
+            scores = [dict(enumerate(row[:n])) for row, n in zip(table, seeds, strict=True)]
+            found = sequential_standings(scores, LOOKS, RESOLUTION, up_to=look)
+            if len(left := [at for at in left if found[at].verdict != "worse"]) < 2:
+                break
+        runs += int(seeds.sum())
+        lost += int(means.argmax()) not in left
+    return runs / tables, lost / tables
+
+
+def main(tables: int = 4000) -> None:
+    sizes = list(itertools.product((2, 3, 5, 25), ([2], [3], [5], [10])))
+    for name, noise in (NORMAL | COLLAPSING).items():
+        fixed = max((error_rate(noise, *size, tables), size) for size in sizes)
+        sequential = max(error_rate(noise, entries, LOOKS, tables) for entries in (2, 5, 25))
+        print(f"{name}: at worst {fixed[0]:.1%} {fixed[1]}; sequential {sequential:.1%}")
+    real = real_table()
+    scores = [dict(enumerate(row)) for row in real.tolist()]
+    for found in (standings(scores, RESOLUTION), standings(scores, RESOLUTION, rule="all-pairs")):
+        gap = max(each.gap.mean for each in found if each.gap and each.verdict == "undecided")
+        worse = sum(each.verdict == "worse" for each in found)
+        print(f"{worse} of {len(real) - 1} are worse; the largest undecided gap is {gap:.1%}")
+    runs, lost = sequential_cost(real, tables)
+    print(f"Sequential seeds: {runs:.1f} of {len(real) * LOOKS[-1]} runs; best lost in {lost:.1%}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

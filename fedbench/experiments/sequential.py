@@ -1,0 +1,34 @@
+"""Sequential seeds: more runs only for the entries that may still be best."""
+
+from collections.abc import Sequence
+
+from fedbench.experiments.planning.run_settings import PlannedRun
+from fedbench.report.grouping import group_cells
+from fedbench.report.ranking import contenders
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import SweepRecord
+from fedbench.store.runs import StoredRun
+
+
+def next_runs(
+    planned: Sequence[PlannedRun],
+    begun: Sequence[PlannedRun],
+    seeds_done: int,
+    seeds_wanted: int,
+    folder: OutputFolder,
+    sweep_record: SweepRecord,
+) -> list[PlannedRun]:
+    """The choice follows from the stored results alone, so a resumed sweep makes the same one."""
+    stored = [
+        StoredRun(run.record, folder.run(run.record.run_id).state_or_new(), False) for run in begun
+    ]
+    chosen = set()
+    for cells in group_cells(sweep_record, stored):
+        # A crashed run may yet change the verdicts, so its table waits until it is tried again.
+        if all(run.state.is_final for cell in cells for run in cell.runs):
+            chosen |= {cell.record.settings_id for cell in contenders(cells, seeds_done)}
+    return [
+        run
+        for run in planned
+        if run.record.settings_id in chosen and seeds_done <= run.seed < seeds_wanted
+    ]

@@ -1,0 +1,111 @@
+"""The metrics by name, with their direction and the way that they are shown."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from pydantic import BaseModel
+
+from fedbench.utils.errors import InputError, unknown
+
+
+class Metric(BaseModel, frozen=True):
+    name: str
+    title: str
+    higher_is_better: bool = True
+    is_percent: bool = True
+    version: str | None = None  # A plug-in's metric has the digest of its code.
+
+    @property
+    def column(self) -> str:
+        """The name of its column in a stored curve. A plug-in can take none of fedbench's."""
+        return f"plug-in {self.name}" if self.version else self.name
+
+    @property
+    def sign(self) -> int:
+        """A value times this is higher when it is better."""
+        return 1 if self.higher_is_better else -1
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.is_percent else 1
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} (%)" if self.is_percent else self.title
+
+    @property
+    def class_name(self) -> str | None:
+        family, _, name = self.name.partition(":")
+        return name if family in PER_CLASS and not self.version else None
+
+    def number(self, value: float) -> str:
+        """Write a value as a table does, without its unit."""
+        if math.isnan(value):
+            return ""
+        return f"{100 * value:z.2f}" if self.is_percent else f"{value:z.4f}"
+
+    def text(self, value: float) -> str:
+        return self.number(value) + ("%" if self.is_percent else "")
+
+    def brief(self, value: float) -> str:
+        return f"{value:.1%}" if self.is_percent else f"{value:.3g}"
+
+    def gap_text(self, value: float) -> str:
+        return self.number(value) + (" points" if self.is_percent else "")
+
+    def target_text(self, target: float) -> str:
+        text = f"{100 * target:g}%" if self.is_percent else f"{target:g}"
+        return text if self == ACCURACY else f"{text} {self.title}"
+
+    def for_classes(self, classes: Sequence[str]) -> "Metric":
+        """Spell its class as these classes do, if one of them is that class."""
+        for own in classes if self.class_name not in (None, *classes) else ():
+            if own.casefold() == str(self.class_name).casefold():
+                return _of_class(self.name.partition(":")[0], own)
+        return self
+
+
+BUILT_IN = {
+    metric.name: metric
+    for metric in (
+        Metric(name="accuracy", title="accuracy"),
+        Metric(name="balanced_accuracy", title="balanced accuracy"),
+        Metric(name="macro_f1", title="macro F1"),
+        Metric(name="auroc", title="AUROC"),
+        Metric(name="average_precision", title="average precision"),
+        Metric(name="calibration_error", title="calibration error", higher_is_better=False),
+        Metric(name="loss", title="test loss", higher_is_better=False, is_percent=False),
+        Metric(name="client_accuracy", title="client accuracy"),
+        Metric(name="worst_tenth_accuracy", title="accuracy of the worst tenth of clients"),
+        Metric(name="worst_client_accuracy", title="worst client's accuracy"),
+    )
+}
+ACCURACY, CLIENT_ACCURACY = BUILT_IN["accuracy"], BUILT_IN["client_accuracy"]
+OF_CLIENTS = ("client_accuracy", "worst_tenth_accuracy", "worst_client_accuracy")
+PER_CLASS = ("sensitivity", "specificity")
+
+
+def find_metric(name: str, plugged: Iterable[Metric] = (), classes: Sequence[str] = ()) -> Metric:
+    """`name` is such as `auroc` or `sensitivity:tumour`. With `classes`, its class is checked."""
+    known = {_key(each.name): each for each in (*BUILT_IN.values(), *plugged)}
+    family, _, class_name = (part.strip() for part in name.partition(":"))
+    if _key(name) in known:
+        return known[_key(name)]
+    if _key(family) not in PER_CLASS:
+        names = [each.name for each in known.values()] + [f"{each}:CLASS" for each in PER_CLASS]
+        raise InputError(unknown("metric", name, names))
+    if not class_name:
+        example = classes[-1] if classes else "CLASS"
+        raise InputError(f"{family} needs its class, as in {_key(family)}:{example}")
+    metric = _of_class(_key(family), class_name).for_classes(classes)
+    if classes and metric.class_name not in classes:
+        raise InputError(unknown("class", class_name, classes))
+    return metric
+
+
+def _of_class(family: str, class_name: str) -> Metric:
+    return Metric(name=f"{family}:{class_name}", title=f"{family} for {class_name}")
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold().replace("-", "_").replace(" ", "_")

@@ -1,0 +1,121 @@
+"""What a table says, in plain sentences: who won, on what, by how much, and how surely."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from fedbench.metrics.catalog import ACCURACY
+from fedbench.report.cell_result import CellResult
+from fedbench.report.guessing import guessing_score
+from fedbench.report.ranking import UNDECIDED, Ranking, distinct
+from fedbench.utils.text import count, listed
+
+UNBALANCED = 1.5  # Test classes are unbalanced if the largest is more than this times the smallest.
+TESTS = {
+    "pooled": "one-sided t-tests at 5%, on pooled seed noise, corrected for the number of entries",
+    "all-pairs": "paired t-tests at 5%, corrected for all pairs",
+}
+
+
+def is_unbalanced(cell: CellResult) -> bool:
+    tested = [size for size in cell.record.test_sizes if size]
+    return bool(tested) and max(tested) > UNBALANCED * min(tested)
+
+
+def answer(cells: Sequence[CellResult], ranking: Ranking, by_client: Ranking | None) -> list[str]:
+    """`by_client` is the ranking by client accuracy, if that is shown beside the other."""
+    lines = [_winner(ranking)]
+    if by_client:
+        lines = [
+            "Some entries keep a model on each client, so there are two questions.",
+            f"If each client uses its own model on its own data: {_winner(by_client)}",
+            f"If a model must serve the images of all clients: {_winner(ranking)}",
+        ]
+    return [*lines, *_measured_on(cells[0]), *_warnings(cells)]
+
+
+def notes(cells: Sequence[CellResult], ranking: Ranking) -> Iterator[str]:
+    federated = [cell for cell in cells if not cell.is_pooled]
+    if (lost := [cell.name for cell in federated if not cell.is_whole]) and ranking.cells:
+        yield f"Not ranked, since not all of their seeds are done: {listed(lost)}."
+    if not (ranking.best and ranking.is_tested):
+        return
+    rivals = _others(ranking)
+    if any(ranking.of(cell).verdict == "undecided" for cell in rivals):
+        yield f"{UNDECIDED} Not significantly worse than the best ({TESTS[ranking.rule]})."
+    if untested := sum(c.can_win and ranking.of(c).verdict == "no claim" for c in rivals):
+        yield f"No claim is made of {untested}, since they and the best have unlike seeds."
+    if ranking.looks:
+        yield (
+            "Only entries that could still be best got more seeds. The verdicts allow for a look "
+            f"at each of {', '.join(map(str, ranking.looks))} seeds."
+        )
+    if math.isfinite(more := ranking.of(rivals[0]).more_seeds):
+        yield (
+            f"If the gap from {ranking.best.name} to {rivals[0].name} is as large as it looks, "
+            f"about {count(int(more), 'more seed')} would show it."
+        )
+
+
+def _others(ranking: Ranking) -> list[CellResult]:
+    return [cell for cell in distinct(ranking.cells) if ranking.of(cell).verdict != "best"]
+
+
+def _winner(ranking: Ranking) -> str:
+    metric, best = ranking.metric, ranking.best
+    if not ranking.cells:
+        return f"There is no winner, since no federated entry has {metric.title} for all its seeds."
+    if not best:
+        return (
+            "There is no winner: every entry predicts one class, or does no better than always "
+            "guessing the commonest one."
+        )
+    result = f"{metric.title} with {metric.text(best.score)}"
+    if not (rivals := [cell for cell in _others(ranking) if cell.can_win]):
+        only = "that beats guessing" if _others(ranking) else "to rank"
+        score = metric.text(best.score)
+        return f"{best.name} is the only entry {only}. Its {metric.title} is {score}."
+    left = [cell for cell in rivals if ranking.of(cell).verdict != "worse"]
+    second = (left or rivals)[0]
+    gap = ranking.of(second).gap
+    lead = metric.gap_text(gap.mean if gap else metric.sign * (best.score - second.score))
+    result += f", {lead} ahead of {second.name}"
+    if not left:
+        return f"{best.name} wins on {result}. Every other ranked entry is significantly worse."
+    if not ranking.is_tested:
+        return f"{best.name} leads on {result}. With one seed, no other entry can be ruled out."
+    names = listed([cell.name for cell in left])
+    return f"{best.name} leads on {result}. Seed noise does not rule out {names}."
+
+
+def _measured_on(cell: CellResult) -> Iterator[str]:
+    record, metric = cell.record, cell.metric
+    if not (images := sum(record.test_sizes)):
+        return
+    text = f"Measured on {count(images, 'test image')} of {record.labels.dataset}."
+    for shown in (metric, ACCURACY):
+        if (guess := guessing_score(record, shown)) is not None:
+            text += f" Always guessing the commonest class gives {shown.text(guess)} {shown.title}."
+            if shown == metric and cell.target <= guess:
+                text += " That reaches the target, so rounds and TMS say nothing."
+            break
+    yield text
+    if metric == ACCURACY and is_unbalanced(cell):
+        yield (
+            "The test classes are unequal, so accuracy can hide a class that is never found. "
+            "Check the balanced accuracy, or choose a metric such as auroc."
+        )
+
+
+def _warnings(cells: Sequence[CellResult]) -> Iterator[str]:
+    if one_class := [cell.name for cell in cells if cell.predicts_one_class]:
+        yield f"Warning: these always predict one class, and cannot win: {listed(one_class)}."
+    if guessing := [c.name for c in cells if c.only_guesses and not c.predicts_one_class]:
+        yield f"Warning: these do not beat that guess, and cannot win: {listed(guessing)}."
+    sometimes = [c for c in cells if any(run.predicts_one_class for run in c.done)]
+    if names := [cell.name for cell in sometimes if not cell.predicts_one_class]:
+        yield f"Warning: with some seeds, these always predict one class: {listed(names)}."
+    if lacking := [cell.name for cell in cells if len(cell.scores) < len(cell.done)]:
+        yield (
+            f"Not ranked, since their runs did not record {cells[0].metric.title}: "
+            f"{listed(lacking)}. To get it, train them again in another folder."
+        )

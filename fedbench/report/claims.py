@@ -1,0 +1,154 @@
+"""The claims that a spec states in advance, and their verdicts. See docs/statistics.md."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fedbench.metrics.catalog import Metric, find_metric
+from fedbench.report.analyses import is_iid
+from fedbench.report.cell_result import CellResult
+from fedbench.report.grouping import data_of, table_of
+from fedbench.report.leads import Lead, Side, combined, lead_of, side_of
+from fedbench.report.table import Table, TableCell
+from fedbench.spec.schema import Claim
+from fedbench.store.records import RunRecord, SweepRecord
+from fedbench.utils.errors import InputError, at, unknown
+
+OTHER_MEASURES = ("drop", "rounds", "tms")
+
+
+def check_claims(
+    claims: Sequence[Claim], records: Sequence[RunRecord], plugged: Sequence[Metric], metric: Metric
+) -> None:
+    """Refuse before training a claim that the spec's cells could never decide."""
+    records = list({record.settings_id: record for record in records}.values())
+    for index, claim in enumerate(claims):
+        with at("claims", index):
+            with at("measure"):
+                is_percent = _metric_of(claim, metric, plugged).is_percent
+            if is_percent and _measure(claim) not in ("rounds", "tms") and claim.allowance > 1:
+                raise InputError("should be a fraction, such as 0.02 for 2 points", "allowance")
+            labels = [label for record in records for _, label in record.labels]
+            for key in ("among", "ahead", "behind"):
+                for name in getattr(claim, key):
+                    if not any(_kinds_named(record, name) for record in records):
+                        raise InputError(unknown("label", name, labels), key)
+            for first, second in itertools.product(claim.ahead, claim.behind):
+                if not _like_pairs(records, claim, first, second):
+                    raise InputError(
+                        f"no cell of {first!r} differs from one of {second!r} in that alone; name "
+                        "the same kind of thing on both sides, and check `among`"
+                    )
+
+
+def claims_table(cells: Sequence[CellResult], sweep_record: SweepRecord) -> Iterator[Table]:
+    rows = []
+    for claim in sweep_record.claims:
+        metric = _metric_of(claim, sweep_record.metric, sweep_record.plugged_metrics)
+        own = [cell.by(metric) for cell in cells]
+        leads, texts = [], []
+        for first, second in itertools.product(claim.ahead, claim.behind):
+            leads.append(lead := _lead(own, claim, first, second))
+            sides = f"of {first} over {second}" if len(claim.ahead) > 1 else f"over {second}"
+            texts.append(f"{_lead_text(lead, _measure(claim), metric)} {sides}")
+        verdict = _verdict(leads, claim.allowance)
+        unit = {"rounds": "rounds", "tms": "million"}.get(_measure(claim))
+        unit = unit or ("points" if metric.is_percent else metric.title)
+        title = f"{claim.claim} ({claim.source})" if claim.source else claim.claim
+        details = TableCell(f"{unit}: {'; '.join(texts)}")
+        rows.append([TableCell(title), TableCell(verdict, is_best=True), details])
+    if rows:
+        note = (
+            "Each lead is paired by seed, between like cells. No claim is corrected for the others."
+        )
+        header = ["claim", "verdict", "lead, ± its 95% interval"]
+        yield Table("The planned claims", header, rows, is_headline=True, note=note)
+
+
+def _verdict(leads: Sequence[Lead | None], allowance: float) -> str:
+    """A claim holds only if all leads hold, so that test needs no correction. Failing does."""
+    if all(lead and lead.can_be_ahead and lead.interval()[0] > -allowance for lead in leads):
+        return "held"
+    if any(
+        lead and lead.can_be_behind and lead.interval(len(leads))[1] < -allowance for lead in leads
+    ):
+        return "failed"
+    return "undecided"
+
+
+def _lead_text(lead: Lead | None, measure: str, metric: Metric) -> str:
+    if not (lead and lead.gap.n and (lead.can_be_ahead or lead.can_be_behind)):
+        return "unknown"
+    scale = {"rounds": 1, "tms": 1e-6}.get(measure, metric.scale)
+    digits = 1 if metric.is_percent or measure in ("rounds", "tms") else 4
+    bound = "≥ " if not lead.can_be_behind else "≤ " if not lead.can_be_ahead else ""
+    text, margin = f"{bound}{scale * lead.gap.mean:+.{digits}f}", lead.interval()[1] - lead.gap.mean
+    return f"{text} ± {scale * margin:.{digits}f}" if lead.gap.n > 1 else text
+
+
+def _lead(cells: Sequence[CellResult], claim: Claim, first: str, second: str) -> Lead | None:
+    by_id = {cell.record.settings_id: cell for cell in cells}
+    pairs = _like_pairs([cell.record for cell in cells], claim, first, second)
+    sides = []
+    for records in zip(*pairs, strict=True):
+        parts = [_side(by_id[record.settings_id], cells, _measure(claim)) for record in records]
+        if not all(parts):
+            return None
+        sides.append(combined(list(filter(None, parts)), [1 / len(parts)] * len(parts)))
+    return lead_of(*sides) if sides else None
+
+
+def _side(cell: CellResult, cells: Sequence[CellResult], measure: str) -> Side | None:
+    if measure != "drop":
+        return side_of(cell, measure if measure in OTHER_MEASURES else "score")
+    for even in cells:
+        if (
+            is_iid(even.record)
+            and even.name == cell.name
+            and data_of(even.record) == data_of(cell.record)
+        ):
+            return combined([side_of(cell), side_of(even)], [1, -1])
+    return None
+
+
+def _like_pairs(
+    records: Sequence[RunRecord], claim: Claim, first: str, second: str
+) -> list[tuple[RunRecord, RunRecord]]:
+    """Pair the cells of two sides that are alike in all that the sides do not name."""
+    among = [r for r in records if all(_kinds_named(r, name) for name in claim.among)]
+    if _measure(claim) == "drop":
+        among = [record for record in among if not is_iid(record)]
+    sides: list[dict[object, list[RunRecord]]] = [defaultdict(list), defaultdict(list)]
+    for record, (name, side) in itertools.product(among, zip((first, second), sides, strict=True)):
+        if kinds := _kinds_named(record, name):
+            free = [(kind, label) for kind, label in record.labels if kind not in kinds]
+            data = () if kinds & {"dataset", "partition"} else table_of(record)
+            side[*free, data, record.settings["train"]["rounds"]].append(record)
+    return [
+        pair
+        for context, own in sides[0].items()
+        for pair in itertools.product(own, sides[1][context])
+    ]
+
+
+def _kinds_named(record: RunRecord, name: str) -> set[str]:
+    """Return the kinds by which `name` matches: as one label, or as several joined by " + "."""
+    kinds = {
+        kind
+        for kind, label in record.labels
+        if name.casefold() in (label.casefold(), record.settings[kind]["name"].casefold())
+    }
+    first, plus, rest = name.partition(" + ")
+    if kinds or not plus:
+        return kinds
+    parts = _kinds_named(record, first), _kinds_named(record, rest)
+    return parts[0] | parts[1] if all(parts) else set()
+
+
+def _measure(claim: Claim) -> str:
+    return (claim.measure or "").casefold()
+
+
+def _metric_of(claim: Claim, default: Metric, plugged: Sequence[Metric]) -> Metric:
+    is_default = not claim.measure or _measure(claim) in OTHER_MEASURES
+    return default if is_default else find_metric(str(claim.measure), plugged)

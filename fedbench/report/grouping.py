@@ -1,0 +1,98 @@
+"""Reading a folder as cells, in the tables within which they may be ranked."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import get_args
+
+from fedbench.metrics.catalog import find_metric
+from fedbench.report.cell_result import CellResult
+from fedbench.spec.schema import Rule, check_target
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import RunRecord, SweepRecord
+from fedbench.store.runs import StoredRun
+from fedbench.utils.errors import InputError, at, unknown
+from fedbench.utils.hashing import digest
+from fedbench.utils.text import count
+
+
+def judged_by(
+    folder: OutputFolder,
+    target: float | None = None,
+    metric: str | None = None,
+    rule: str | None = None,
+) -> SweepRecord:
+    """Return how the latest sweep wanted its runs judged, with the changes that are asked for."""
+    record = folder.sweep_record()
+    if target is not None:
+        with at("target"):
+            record.target = check_target(target)
+    if metric is not None:
+        with at("metric"):
+            record.metric = find_metric(metric, record.plugged_metrics)
+    if rule is not None:
+        rules: dict[str, Rule] = {name: name for name in get_args(Rule)}
+        if rule.casefold() not in rules:
+            raise InputError(unknown("rule", rule, rules), "rule")
+        record.rule = rules[rule.casefold()]
+    return record
+
+
+def check_class(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> None:
+    """Refuse a metric of a class that none of the runs has."""
+    if sweep_record.metric.class_name:
+        classes = dict.fromkeys(name for run in runs for name in run.record.classes)
+        with at("metric"):
+            find_metric(sweep_record.metric.name, classes=list(classes))
+
+
+def group_cells(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> list[list[CellResult]]:
+    check_class(sweep_record, runs)
+    seeds: dict[str, list[StoredRun]] = defaultdict(list)
+    for run in (run for run in runs if not run.superseded):
+        seeds[run.record.settings_id].append(run)
+    tables: dict[object, list[CellResult]] = defaultdict(list)
+    for own in seeds.values():
+        cell = CellResult(own, sweep_record.target, sweep_record.metric, sweep_record.rule)
+        tables[table_of(cell.record)].append(cell)
+    return list(tables.values())
+
+
+def data_of(record: RunRecord) -> tuple[object, ...]:
+    """Return the key that runs must share to be compared across partitions."""
+    settings = record.settings
+    return record.labels.dataset, settings["dataset"]["digest"], settings["train"]["rounds"]
+
+
+def table_of(record: RunRecord) -> tuple[object, ...]:
+    partition = record.settings["partition"] | {"digest": None}  # The digest changes with the seed.
+    return *data_of(record), record.labels.partition, digest(partition)
+
+
+def mean_ks(cells: Sequence[CellResult]) -> float:
+    by_seed = {run.seed: run.record.ks for cell in cells for run in cell.runs}
+    return sum(by_seed.values()) / len(by_seed)
+
+
+def count_seeds(cells: Sequence[CellResult]) -> int:
+    return len({run.seed for cell in cells for run in cell.runs})
+
+
+def table_titles(tables: Sequence[Sequence[CellResult]]) -> list[str]:
+    titles = list(map(_title, tables))
+    uses = Counter(titles)
+    digests = (cells[0].record.settings["dataset"]["digest"] for cells in tables)
+    return [
+        f"{title} (data {data[:6]})" if uses[title] > 1 else title
+        for title, data in zip(titles, digests, strict=True)
+    ]
+
+
+def _title(cells: Sequence[CellResult]) -> str:
+    first, seeds = cells[0].record, count(count_seeds(cells), "seed")
+    if first.looks and first.looks[0] < count_seeds(cells):
+        seeds = f"{first.looks[0]} to {seeds}"
+    return (
+        f"{first.labels.dataset} on {first.labels.partition}: "
+        f"{count(len(first.client_sizes), 'client')}, KS {mean_ks(cells):.2f}, "
+        f"{count(first.settings['train']['rounds'], 'round')}, {seeds}"
+    )

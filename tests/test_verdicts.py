@@ -1,0 +1,141 @@
+"""The rules that call an entry worse, against SciPy, a regression and seeded simulation."""
+
+import math
+
+import numpy as np
+import pytest
+from helpers import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from fedbench.report.verdicts import sequential_standings, standings
+
+
+@pytest.fixture
+def simulation(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import verdicts
+
+    return verdicts
+
+
+def judged(table, resolution=0.0, **options):
+    return standings([dict(enumerate(row)) for row in table], resolution, **options)
+
+
+def verdicts(table, resolution=0.0, **options):
+    return [each.verdict for each in judged(table, resolution, **options)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("entries", "looks"), [(2, [3]), (5, [3]), (25, [3]), (5, [3, 5, 8, 12])])
+def test_a_truly_best_entry_is_seldom_called_worse(simulation, entries, looks):
+    rates = [
+        simulation.error_rate(each, entries, looks, 1500) for each in simulation.NORMAL.values()
+    ]
+    assert 0.01 < max(rates) <= 0.06
+
+
+def test_sequential_seeds_take_under_two_fifths_of_the_runs(simulation):
+    real = simulation.real_table()
+    runs, lost = simulation.sequential_cost(real, 100)
+    assert len(real) * 3 < runs <= 0.4 * len(real) * 12
+    assert lost <= 0.05
+
+
+def test_three_seeds_decide_most_of_our_own_table(simulation):
+    found = judged(simulation.real_table(), 1 / 2000)
+    assert (len(found), sum(each.verdict == "worse" for each in found)) == (21, 19)
+    assert max(each.gap.mean for each in found if each.verdict == "undecided") < 0.05
+
+
+def test_two_entries_get_scipys_paired_test():
+    first, second = np.random.default_rng(0).normal([[0.8], [0.78]], 0.01, (2, 5))
+    assert judged([first, second])[1].p == pytest.approx(stats.ttest_rel(first, second).pvalue)
+
+
+def test_the_pooled_rule_is_that_of_a_regression_on_entries_and_seeds():
+    rng, (entries, seeds) = np.random.default_rng(1), (6, 4)
+    table = rng.normal(np.linspace(0.8, 0.7, entries)[:, None], 0.01, (entries, seeds))
+    table += rng.normal(0, 0.05, seeds)
+    entry, seed = (index.ravel() for index in np.indices(table.shape))
+    design = np.hstack([np.eye(entries)[entry], np.eye(seeds)[seed]])
+    residuals = table - (design @ np.linalg.lstsq(design, table.ravel())[0]).reshape(table.shape)
+    degrees = (entries - 1) * (seeds - 1)
+    own = np.square(residuals).sum(1) * entries / degrees
+    variances, means = np.maximum(own, own.mean()), table.mean(1)
+    for at, standing in enumerate(judged(table)[1:], 1):
+        t = max((means - means[at]) / np.sqrt((variances + variances[at]) / seeds))
+        expected = max((entries - 1) * stats.t.sf(t, degrees / 2), stats.t.sf(t, seeds - 1))
+        assert standing.p == pytest.approx(min(1, expected))
+
+
+@given(st.integers(0, 1000), st.permutations(range(5)))
+def test_neither_the_order_of_entries_nor_a_seed_effect_changes_a_verdict(seed, order):
+    rng = np.random.default_rng(seed)
+    table = rng.normal(rng.normal(0.7, 0.03, (5, 1)), 0.01, (5, 3))
+    expected = [verdicts(table)[at] for at in order]
+    assert verdicts(table[order] + rng.normal(0, 0.1, 3)) == expected
+
+
+def test_an_entry_that_cannot_win_is_not_best_and_makes_no_other_worse():
+    table = [[0.95, 0.95, 0.95], [0.7, 0.72, 0.71], [0.71, 0.7, 0.71]]
+    assert verdicts(table) == ["best", "worse", "worse"]
+    assert verdicts(table, can_win=[False, True, True]) == ["no claim", "best", "undecided"]
+    assert verdicts(table, can_win=[False] * 3) == ["no claim"] * 3
+
+
+def test_a_later_look_never_undoes_a_verdict_of_worse():
+    best = dict(enumerate([0.9, 0.91, 0.9, 0.5, 0.5]))
+    dropped, close = dict(enumerate([0.6, 0.6, 0.61])), {at: x - 1e-4 for at, x in best.items()}
+    found = sequential_standings([best, dropped, close], [3, 5], 0.01)
+    assert [each.verdict for each in found] == ["best", "worse", "undecided"]
+
+
+@pytest.mark.parametrize(("entries", "seeds"), [(2, 2), (2, 10), (5, 3)])
+@pytest.mark.parametrize("images", [100, 10_000])
+def test_all_pairs_seldom_calls_any_of_equal_entries_worse(entries, seeds, images):
+    """With a shared effect of the seed, spreads that differ tenfold, and accuracy in steps."""
+    rng, trials = np.random.default_rng(entries * seeds), 4000
+    noise = rng.normal(size=(trials, entries, seeds)) * np.geomspace(0.003, 0.03, entries)[:, None]
+    tables = np.round((0.7 + rng.normal(0, 0.02, (trials, 1, seeds)) + noise) * images) / images
+    found = (verdicts(table, 1 / images, rule="all-pairs") for table in tables.tolist())
+    rate = np.mean(["worse" in each for each in found])
+    assert rate <= 0.06
+    assert rate >= 0.04 or entries > 2 or images == 100
+
+
+def test_all_pairs_is_scipys_paired_test_times_the_pairs():
+    table = np.random.default_rng(0).normal([[0.8], [0.79], [0.7], [0.6]], 0.01, (4, 5))
+    found = judged(table, rule="all-pairs")
+    assert [each.verdict for each in found] == ["best", "undecided", "worse", "worse"]
+    for row, standing in zip(table[1:], found[1:], strict=True):
+        expected = stats.ttest_rel(table[0], row)
+        assert standing.p == pytest.approx(min(1, 6 * expected.pvalue))
+        assert standing.gap.mean + standing.gap.margin == pytest.approx(
+            expected.confidence_interval().high
+        )
+
+
+@pytest.mark.parametrize("rule", ["pooled", "all-pairs"])
+def test_seeds_are_paired_by_number(rule):
+    first = {0: 0.5, 1: 0.7, 2: 0.9}
+    near = {2: 0.889, 0: 0.49, 1: 0.691, 7: 0.1}
+    found = standings([first, near, {0: 0.1}, {5: 0.1, 6: 0.1}], rule=rule)
+    assert [each.verdict for each in found] == ["best", "worse", "no claim", "no claim"]
+    assert found[1].gap.mean == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("rule", ["pooled", "all-pairs"])
+def test_identical_entries_tie(rule):
+    duplicate = standings([{0: 0.5, 1: 0.6}] * 2, rule=rule)[1]
+    assert (duplicate.verdict, duplicate.p, duplicate.more_seeds) == ("undecided", 1, math.inf)
+
+
+def test_the_seeds_that_are_asked_for_mostly_settle_it():
+    close = standings([{0: 0.71, 1: 0.72, 2: 0.70}, dict.fromkeys(range(3), 0.7)])[1]
+    seeds = 3 + int(close.more_seeds)
+    gaps = np.random.default_rng(0).normal(0.01, 0.01, (2000, seeds))
+    settled = np.mean([verdicts([gap, [0] * seeds])[1] == "worse" for gap in gaps.tolist()])
+    assert (close.verdict, settled) == ("undecided", pytest.approx(0.8, abs=0.05))
