@@ -122,7 +122,7 @@ class CellResult:
     def resolution(self) -> float:
         """What one test image is worth, since a few seeds can be equal by chance."""
         sizes = self.record.test_sizes
-        if not (self.metric.is_percent and sum(sizes)):
+        if not (self.metric.is_percent and any(sizes)):
             return 0.0
         tested = [size for size in sizes if size]
         metric = self.metric.for_classes(self.record.classes)
