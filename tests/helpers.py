@@ -120,6 +120,5 @@ def text(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-def example(page, language):
-    (block,) = re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
-    return block
+def example(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)[number]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import example, text
+from helpers import PLUGINS, example, text
 from stand_ins import png, write_files
 
 import fedbench
@@ -48,6 +48,17 @@ def test_the_plug_in_example_learns():
     Path("mine.py").write_text(example("docs/plugins.md", "python"))
     Path("spec.yaml").write_text(example("docs/plugins.md", "yaml"))
     assert list(fedbench.sweep("spec.yaml", workers=0).runs.accuracy > 0.9) == [True, True]
+
+
+def test_the_metric_example_ranks(sweep):
+    Path("top_two.py").write_text(example("docs/plugins.md", "python", -1))
+    spec = {"plugins": [*PLUGINS, "top_two.py"], "metric": "top-2"}
+    (run,) = sweep(**spec).runs.to_dict("records")
+    assert run["accuracy"] <= run["top-2"] <= 1
+
+
+def test_the_claims_example_is_accepted():
+    assert len(plan(read_spec(parse_yaml(example("docs/statistics.md", "yaml", 1)))).runs) == 12
 
 
 def test_the_python_example_runs_and_its_columns_are_documented():

@@ -174,8 +174,9 @@ def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkey
         LocalTrainer(model, model.module, algorithm, train, loader, 0, ["fc.weight"])
     )
     broadcast, scale = worker.new_extras("broadcast"), precision.LossScale.initial(meta)
+    weights = {kind: vector.clone() for kind, vector in model.read().items()}
     result = worker.train(
-        ClientInput(1, 0, np.arange(33), model.read(), broadcast, ClientState(), scale)
+        ClientInput(1, 0, np.arange(33), weights, broadcast, ClientState(), scale)
     )
     sent = [result.loss, result.update, result.buffers, result.counters, result.loss_scale.scale]
     tensors = [*sent, *result.uploads.values(), *result.state.flatten().values()]

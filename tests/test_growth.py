@@ -123,8 +123,8 @@ def test_every_key_and_option_since_the_release_is_marked():
 def test_a_curve_column_that_old_runs_lack_reads_as_missing(monkeypatch, cli):
     evaluate = Evaluator.evaluate
 
-    def with_dummy(*arguments):
-        (scores := evaluate(*arguments)).metrics["dummy"] = 7.0
+    def with_dummy(*arguments, **options):
+        (scores := evaluate(*arguments, **options)).metrics["dummy"] = 7.0
         return scores
 
     monkeypatch.setattr(Evaluator, "evaluate", with_dummy)
@@ -228,8 +228,9 @@ def test_a_helper_keeps_a_name_that_a_later_hook_takes(monkeypatch):
 
     @fedbench.algorithm("unmarked")
     class Unmarked(Algorithm):
-        def aggregate(self): ...
+        def later(self): ...
 
+    monkeypatch.setattr(Algorithm, "later", lambda self: None, raising=False)
     assert Registry().find("algorithm", "with-option").defaults == {"aggregate": ...}
     with pytest.raises(fedbench.InputError, match=r"counts only under @fedbench\.hook"):
         build_algorithm(Registry().find("algorithm", "unmarked"), {})

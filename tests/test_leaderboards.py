@@ -127,7 +127,7 @@ def test_labels_stay_text_in_every_format(board):
     inline = [[child.content for child in token.children] for token in tokens if token.children]
     assert inline.count([label]) == 3
     assert list(records(board("csv"))) == [f"'{label}"]
-    assert board("table").count(label) == 4
+    assert board("table").count(label) == 6
     assert r"{[}red{]}\_y\_ 5\% \& \$z\$ \textbackslash{}input\{a\}" in board("latex")
     (entry,) = json.loads(board("json"), parse_constant=pytest.fail)["entries"]
     assert (entry["architecture"], entry["reached"], entry["tms"]) == (label, 0, None)
@@ -135,7 +135,7 @@ def test_labels_stay_text_in_every_format(board):
 
 def test_a_sweep_prints_and_writes_what_leaderboard_shows(cli, spec_file, board):
     printed = cli("sweep", spec_file(note="A trial."), "--out", "out", "--workers", "0").stdout
-    assert board("table").partition("Every entry")[0] in printed
+    assert board("table").partition("What if the test")[0] in printed
     assert all(title in printed for title in ("Accuracy", "Rounds to 90%", "TMS", "A trial."))
     assert Path("out/leaderboard.md").read_text(encoding="utf-8") == board("markdown")
     assert Path("out/leaderboard.csv").read_text(encoding="utf-8") == board("csv")

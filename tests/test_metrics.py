@@ -139,7 +139,7 @@ def test_another_metric_trains_nothing_and_drives_the_ranking_and_target(sweep, 
     target = first.curves.groupby("round").auroc.max()[2]
     second = sweep(**settings, metric="AUROC", target=float(target))
     reached = first.curves.query("auroc >= @target").groupby("run_id")["round"].min()
-    expected = reached.reindex(second.runs.run_id, fill_value=math.inf)
+    expected = reached.astype(float).reindex(second.runs.run_id, fill_value=math.inf)
     assert list(second.runs.rounds_to_target) == list(expected)
     report = json.loads(cli("leaderboard", "out", "--metric", "loss", "--format", "json").stdout)
     assert [each["score"] for each in report["entries"]] == list(first.runs.loss)
@@ -178,7 +178,7 @@ def test_a_new_or_edited_metric_scores_finished_runs_with_no_training(sweep, mon
     ("metric", "message"),
     [
         ("aurok", "did you mean 'auroc'"),
-        ("sensitivity", "needs its class, as in sensitivity:2"),
+        ("sensitivity", "needs its class, as in sensitivity:CLASS"),
         ("sensitivity:cat", "unknown class 'cat'"),
         ("brier", r"brier\.py.*SCALE"),
     ],
@@ -195,7 +195,7 @@ def test_the_bootstrap_resamples_patients_where_there_are_any(sweep, patients):
     groups = np.argsort(np.argsort(make_arrays()["y_test"])) // (30 // patients)
     known = {"group_train": 100 + np.arange(60), "group_test": groups} if patients < 30 else {}
     np.savez("data.npz", **make_arrays(), **known)
-    results = sweep("out", algorithms=["fedavg", "yogi"], train={"rounds": 1, "lr": 0.1})
+    results = sweep("out", algorithms=["fedavg", {"name": "yogi", "server_lr": 1e-3}])
     first, second = (
         results.predictions(run_id).eval("label == predicted") * 1.0
         for run_id in results.runs.run_id

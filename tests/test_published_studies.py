@@ -9,13 +9,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from helpers import ROOT, contents, run_python, text
+from helpers import ROOT, contents, text
 from stand_ins import png, write_files
 
 import fedbench
 from fedbench.experiments.planning.planner import plan
 from fedbench.registry.lookup import Registry
 from fedbench.spec.source import read_spec
+from fedbench.store.folders import OutputFolder
 from fedbench.utils.hashing import digest
 
 STUDIES = ROOT / "leaderboards"
@@ -105,13 +106,12 @@ def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values():
         }
 
 
-@pytest.mark.slow
 @each_study
-def test_the_verdicts_on_its_page_follow_from_the_records(name):
-    study = STUDIES / name
-    done = run_python("-m", "benchmarks.claims", study / "claims.yaml", study / "site", cwd=ROOT)
-    assert done.stdout.count("\n") == 2 + len(yaml.safe_load(text(study / "claims.yaml")))
-    assert done.stdout in text(study / "README.md")
+def test_the_site_judges_the_claims_of_the_spec(name):
+    spec = read_spec(STUDIES / name / PUBLISHED[name]).spec
+    stored = OutputFolder(STUDIES / name / "site").sweep_record()
+    assert (stored.claims, stored.ordered) == (spec.claims, spec.ordered)
+    assert spec.claims
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,9 @@ def test_the_verdicts_on_its_page_follow_from_the_records(name):
     [("README.md", "cifar10-nano"), *((f"leaderboards/{n}/README.md", n) for n in PUBLISHED)],
 )
 def test_a_pages_tables_are_the_published_ones(page, name):
-    tables = re.findall(r"^\| architecture \|.*\n(?:\|.*\n)+", text(page), re.MULTILINE)
+    tables = re.findall(
+        r"^\| (?:architecture|claim|step) \|.*\n(?:\|.*\n)+", text(page), re.MULTILINE
+    )
     assert tables
     assert [
         each for each in tables if each not in text(STUDIES / name / "site/leaderboard.md")
@@ -136,7 +138,7 @@ def test_runs_that_two_studies_each_trained_are_the_same():
 
 def test_the_gpu_study_is_the_same_comparison():
     nano, small = (read_spec(f"cifar10-{size}").spec for size in ("nano", "small"))
-    for key in ("algorithms", "exclude", "seeds", "overrides"):
+    for key in ("algorithms", "exclude", "seeds", "overrides", "claims"):
         assert getattr(small, key) == getattr(nano, key)
     assert [each | {"size": "nano"} for each in small.architectures] == nano.architectures
     assert small.datasets[0]["grid"] == nano.datasets[0]["grid"]

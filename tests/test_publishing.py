@@ -233,7 +233,7 @@ def test_wrong_arguments_write_nothing(publish):
     assert "absent holds no sweep" in publish("out", "absent", code=2)
     assert not Path("site").exists()
     Path("site").write_text("a file")
-    assert "cannot write to site" in publish(code=2)
+    assert "site is a file" in publish(code=2)
 
 
 @pytest.mark.latex

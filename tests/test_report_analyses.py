@@ -9,12 +9,12 @@ from fedbench.report.leaderboards import build_report
 from fedbench.store.folders import OutputFolder
 
 
-def section(number=0):
-    return build_report(OutputFolder(Path("out"))).sections[number]
+def section(number=0, rule=None):
+    return build_report(OutputFolder(Path("out")), rule=rule).sections[number]
 
 
-def rows(title, number=0):
-    (table,) = [table for table in section(number).tables if table.title.startswith(title)]
+def rows(title, number=0, rule=None):
+    (table,) = [table for table in section(number, rule).tables if table.title.startswith(title)]
     return [[box.text for box in row] for row in table.rows]
 
 
@@ -32,11 +32,12 @@ def test_entries_that_cannot_be_told_from_the_best_are_marked():
         ["near", "81.00 ± 6.57 †"],
         ["far", "52.33 ± 5.17"],
     ]
-    assert rows("Is the difference")[1:] == [
+    assert rows("Is the difference real", rule="all-pairs")[1:] == [
         ["near + a", "81.00 ± 6.57", "1.00 ± 2.48", "0.676", "undecided", "11"],
         ["far + a", "52.33 ± 5.17", "29.67 ± 1.43", "<0.001", "worse", ""],
     ]
-    assert "to near + a is as large as it looks, about 11 more seeds" in section().notes[1]
+    notes = section(rule="all-pairs").notes
+    assert "to near + a is as large as it looks, about 11 more seeds" in notes[1]
 
 
 def test_an_entry_that_is_not_ranked_is_named_beside_the_winner():
@@ -44,11 +45,12 @@ def test_an_entry_that_is_not_ranked_is_named_beside_the_winner():
     store("top", [0.9], 2, "running")
     seeds("won", [0.80, 0.81, 0.82])
     seeds("far", [0.50, 0.51, 0.521])
-    assert section().notes[:2] == [
-        "Not ranked, since not all of their seeds are done: top + a.",
-        "won + a beats every other ranked entry by more than seed noise.",
-    ]
-    assert [row[4] for row in rows("Is the difference")] == ["best", "worse", "no claim"]
+    assert section().notes == ["Not ranked, since not all of their seeds are done: top + a."]
+    assert section().answer[0] == (
+        "won + a wins on accuracy with 81.00%, 29.97 points ahead of far + a. "
+        "Every other ranked entry is significantly worse."
+    )
+    assert [row[4] for row in rows("Is the difference real")] == ["best", "worse", "no claim"]
 
 
 def test_a_lost_seed_wins_its_architecture_no_verdict():
@@ -66,7 +68,10 @@ def test_unlike_seeds_make_no_claim():
     assert section().notes[0].startswith("No claim is made of 1")
     seeds("more", [0.8, 0.81, 0.802, 0.95, 0.96], partition="other")
     seeds("ahead", [0.83, 0.8401, 0.832], partition="other")
-    assert [row[4] for row in rows("Is the difference", 1)] == ["best", "no claim"]
+    assert [row[::4] for row in rows("Is the difference real", 1)] == [
+        ["ahead + a", "best"],
+        ["more + a", "worse"],  # its high mean comes from seeds that the other lacks
+    ]
 
 
 def test_seeds_that_tie_by_chance_do_not_make_an_interval_of_nothing():

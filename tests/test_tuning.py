@@ -181,7 +181,7 @@ def test_the_cheap_mode_tunes_a_recipe_once_and_then_each_algorithms_options(tun
         *(f"{a} + {b}: options" for a in ("net", "one-pixel") for b in ("yogi", "fedprox")),
     ]
     found = entries(tuned)[:4]
-    assert [each["train"] for each in found] == [found[0]["train"]] * 4
+    assert [each["train"] for each in found[1:]] == [found[1]["train"]] * 3
     assert [list(each.get("algorithm", ())) for each in found] == [
         ["server_lr", "tau"],
         [],
@@ -189,11 +189,21 @@ def test_the_cheap_mode_tunes_a_recipe_once_and_then_each_algorithms_options(tun
         ["mu"],
     ]
     records = [json.loads(file.read_bytes()) for file in Path("out").rglob("run.json")]
-    later = [each for each in records if each["labels"]["algorithm"] == "yogi"]
-    rates = {
-        each["settings"]["train"]["lr"] for each in later if each["labels"]["architecture"] == "net"
-    }
-    assert rates == {found[0]["train"]["lr"]}
+    tried = {"yogi": [], "fedprox": []}
+    for each in (each for each in records if each["labels"]["architecture"] == "net"):
+        tried.get(each["labels"]["algorithm"], []).append(each["settings"]["train"])
+    recipe = found[1]["train"]
+    assert {train["weight_decay"] for train in tried["yogi"]} == {recipe["weight_decay"]}
+    assert {train["lr"] for train in tried["fedprox"]} == {recipe["lr"]}
+    assert {train["lr"] for train in tried["yogi"]} > {recipe["lr"]}  # it has another server step
+
+
+@pytest.mark.parametrize("metric", ["loss", "auroc"])
+def test_the_specs_metric_chooses_the_trial(tune, metric):
+    trials = tune(4, metric=metric, tune={"prune": False}).trials
+    best = trials[metric].min() if metric == "loss" else trials[metric].max()
+    assert trials[trials.is_best][metric].tolist() == [best]
+    assert trials[metric].nunique() > 1
 
 
 def test_entries_that_compute_the_same_share_a_study(tune):

@@ -95,8 +95,7 @@ def find_metric(name: str, plugged: Iterable[Metric] = (), classes: Sequence[str
         names = [each.name for each in known.values()] + [f"{each}:CLASS" for each in PER_CLASS]
         raise InputError(unknown("metric", name, names))
     if not class_name:
-        example = classes[-1] if classes else "CLASS"
-        raise InputError(f"{family} needs its class, as in {_key(family)}:{example}")
+        raise InputError(f"{family} needs its class, as in {_key(family)}:CLASS")
     metric = _of_class(_key(family), class_name).for_classes(classes)
     if classes and metric.class_name not in classes:
         raise InputError(unknown("class", class_name, classes))

@@ -77,8 +77,10 @@ def _winner(ranking: Ranking) -> str:
     left = [cell for cell in rivals if ranking.of(cell).verdict != "worse"]
     second = (left or rivals)[0]
     gap = ranking.of(second).gap
-    lead = metric.gap_text(gap.mean if gap else metric.sign * (best.score - second.score))
-    result += f", {lead} ahead of {second.name}"
+    lead = gap.mean if gap else metric.sign * (best.score - second.score)
+    if abs(lead) < 1e-12 and left:
+        return f"There is no winner on {metric.title}: {best.name} ties with {second.name}."
+    result += f", {metric.gap_text(lead)} ahead of {second.name}"
     if not left:
         return f"{best.name} wins on {result}. Every other ranked entry is significantly worse."
     if not ranking.is_tested:

@@ -145,8 +145,8 @@ def _speed(ranking: Ranking) -> Iterator[Table]:
     ]
     goal = ranking.metric.target_text(cells[0].target)
     note = (
-        "The verdicts compare geometric means. A miss counts as one round more than were run, so "
-        "an entry with a miss can be worse, and cannot be best."
+        "The verdicts compare geometric means, so the best may not have the lowest median. A miss "
+        "counts as one round more than were run: its entry can be worse, and cannot be best."
     )
     header = ["entry", "rounds", "verdict on rounds", "TMS", "verdict on TMS"]
     yield Table(f"Is the difference in reaching {goal} real?", header, rows, note=note)

@@ -50,7 +50,7 @@ filter.addEventListener("input", () => {
   for (const details of all("details")) details.hidden = !has(details.firstElementChild.textContent);
 });
 
-// The target. This follows report/cells.py and report/texts.py, and a test holds it to them.
+// The target. This follows report/cell_result.py and report/cell_text.py, and a test holds it to them.
 
 function fixed(number, digits) {
   // Python rounds an exact half to the even digit, and toFixed rounds it up.
@@ -92,7 +92,7 @@ target.addEventListener("input", () => {
     title.textContent = title.dataset.title.replace(`${published}%`, `${percent}%`);
   }
   for (const table of all(".board")) {
-    const boxes = all("[data-follows]", table);
+    const boxes = all("[data-follows]", table).filter((box) => cells[box.dataset.cell].isRecorded);
     for (const box of boxes) {
       const { value, text } = toTarget(cells[box.dataset.cell], goal, box.dataset.follows);
       box.dataset.order = value;

@@ -37,4 +37,5 @@ train:
   precision: fp32
   threads: 1
 seeds: [0, 1, 2]
+metric: accuracy
 target: 0.3
