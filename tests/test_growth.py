@@ -228,9 +228,9 @@ def test_a_helper_keeps_a_name_that_a_later_hook_takes(monkeypatch):
 
     @fedbench.algorithm("unmarked")
     class Unmarked(Algorithm):
-        def later(self): ...
+        def of_the_future(self): ...
 
-    monkeypatch.setattr(Algorithm, "later", lambda self: None, raising=False)
+    monkeypatch.setattr(Algorithm, "of_the_future", lambda self: None, raising=False)
     assert Registry().find("algorithm", "with-option").defaults == {"aggregate": ...}
     with pytest.raises(fedbench.InputError, match=r"counts only under @fedbench\.hook"):
         build_algorithm(Registry().find("algorithm", "unmarked"), {})

@@ -12,7 +12,7 @@ from helpers import NO_NORM, assert_same, forbid_training, wait_for
 import fedbench
 
 CLOSE = ["fedavg", {"name": "fedprox", "mu": 0}]
-SLOW = {"name": "fedavgm", "server_lr": 0.03, "beta": 0}
+SLOW = {"name": "fedavgm", "server_lr": 0.1, "beta": 0}
 STUDY = {
     "architectures": NO_NORM,
     "algorithms": [*CLOSE, SLOW],

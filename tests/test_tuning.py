@@ -198,7 +198,7 @@ def test_the_cheap_mode_tunes_a_recipe_once_and_then_each_algorithms_options(tun
     assert {train["lr"] for train in tried["yogi"]} > {recipe["lr"]}  # it has another server step
 
 
-@pytest.mark.parametrize("metric", ["loss", "auroc"])
+@pytest.mark.parametrize("metric", ["loss", "macro_f1"])
 def test_the_specs_metric_chooses_the_trial(tune, metric):
     trials = tune(4, metric=metric, tune={"prune": False}).trials
     best = trials[metric].min() if metric == "loss" else trials[metric].max()
