@@ -7,17 +7,23 @@ import fedbench
 
 @fedbench.algorithm("fedadam", version=1, citation="Reddi et al., 2021, arXiv:2003.00295")
 class FedAdam(fedbench.Algorithm):
-    """Adam on the server, with no bias correction. Buffers are only averaged."""
+    """Adam on the server. Buffers are only averaged."""
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 0.01
     beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
     beta2: Annotated[float, Field(ge=0, lt=1)] = 0.99
     tau: Annotated[float, Field(gt=0), fedbench.Range(1e-5, 0.1, log=True)] = 1e-3
+    zero_start: Annotated[bool, fedbench.Added(before=False)] = False  # Flower starts v at 0.
+    bias_correction: Annotated[bool, fedbench.Added(before=False)] = False
 
     def extras(self) -> dict[str, fedbench.Extra]:
-        return {"m": fedbench.Extra("server"), "v": fedbench.Extra("server", self.tau**2)}
+        start = 0 if self.zero_start else self.tau**2
+        return {"m": fedbench.Extra("server"), "v": fedbench.Extra("server", start)}
 
     def update_server(self, server: fedbench.Server) -> None:
         m = server.extras["m"].lerp_(server.update, 1 - self.beta1)
         v = server.extras["v"].lerp_(server.update.square(), 1 - self.beta2)
-        server.weights.addcdiv_(m, v.sqrt() + self.tau, value=self.server_lr)
+        lr, step = self.server_lr, server.round + 1  # Flower counts its first step as the second.
+        if self.bias_correction:
+            lr *= (1 - self.beta2**step) ** 0.5 / (1 - self.beta1**step)
+        server.weights.addcdiv_(m, v.sqrt() + self.tau, value=lr)

@@ -11,11 +11,19 @@ class Scaffold(fedbench.Algorithm):
     """Control variates correct each client's drift, by the paper's option II."""
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(0.3, 3, log=True)] = 1.0
+    allow_momentum: Annotated[bool, fedbench.Added(before=False)] = False
 
     def required_recipe(self, train: Mapping[str, Any]) -> dict[str, Any]:
         # The update gives the mean gradient only under plain SGD that skips no step.
-        plain = {"optimizer": "sgd", "momentum": 0, "clip_norm": None, "agc": None}
+        plain: dict[str, Any] = {"optimizer": "sgd", "momentum": 0, "clip_norm": None, "agc": None}
+        if self.allow_momentum:
+            plain |= {"momentum": train["momentum"], "optimizer_state": "reset"}
         return plain | ({"precision": "bf16"} if train["precision"] == "fp16" else {})
+
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> str | None:
+        note = "SCAFFOLD allows momentum, as NIID-Bench's does, which its paper does not cover."
+        return note if self.allow_momentum else None
 
     def extras(self) -> dict[str, fedbench.Extra]:
         return {
@@ -25,7 +33,11 @@ class Scaffold(fedbench.Algorithm):
         }
 
     def adjust_gradient(self, visit: fedbench.Visit) -> None:
-        visit.gradient.add_(visit.extras["control"]).sub_(visit.extras["own_control"])
+        control, own = visit.extras["control"], visit.extras["own_control"]
+        if self.allow_momentum:  # The correction stays out of the momentum.
+            visit.weights.sub_(control - own, alpha=visit.lr)
+        else:
+            visit.gradient.add_(control).sub_(own)
 
     def finish_visit(self, visit: fedbench.Visit) -> None:
         # The sum can be 0, since a warm-up starts from a learning rate of 0.

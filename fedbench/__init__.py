@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from fedbench.data.spreadsheets import read_table
     from fedbench.experiments.sweep import sweep
     from fedbench.experiments.tuning.tune import Tuned, tune
-    from fedbench.hooks import Algorithm, Batch, Extra, Server, Visit, hook
+    from fedbench.hooks.algorithm import Algorithm, hook
+    from fedbench.hooks.client import Batch, Visit
+    from fedbench.hooks.server import Reply, Server, Setting
+    from fedbench.hooks.state import Extra
+    from fedbench.models.classifier import classifier
     from fedbench.models.model_spec import create_model
     from fedbench.registry.plugins import algorithm, architecture, dataset, metric
     from fedbench.report.comparison import compare
@@ -31,13 +35,16 @@ __all__ = [
     "ImageFiles",
     "InputError",
     "Range",
+    "Reply",
     "Results",
     "Server",
+    "Setting",
     "Tuned",
     "Visit",
     "algorithm",
     "architecture",
     "check",
+    "classifier",
     "compare",
     "create_model",
     "dataset",
@@ -57,7 +64,11 @@ _MODULES = {
     "data.downloads": ("download",),
     "data.image_files": ("ImageFiles",),
     "data.spreadsheets": ("read_table",),
-    "hooks": ("Algorithm", "Batch", "Extra", "Server", "Visit", "hook"),
+    "hooks.algorithm": ("Algorithm", "hook"),
+    "hooks.client": ("Batch", "Visit"),
+    "hooks.server": ("Reply", "Server", "Setting"),
+    "hooks.state": ("Extra",),
+    "models.classifier": ("classifier",),
     "utils.added": ("Added",),
     "models.model_spec": ("create_model",),
     "registry.plugins": ("algorithm", "architecture", "dataset", "metric"),

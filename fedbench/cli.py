@@ -34,7 +34,7 @@ Fast = Annotated[
     typer.Option(help="auto, none, all, or any of small-maps,channels-last,compile,graph,streams."),
 ]
 Target = Annotated[
-    float | None, typer.Option(help="The metric's target, from 0 to 1.", show_default="the spec's")
+    float | None, typer.Option(help="The metric's target, such as 0.9.", show_default="the spec's")
 ]
 MetricName = Annotated[
     str | None,
@@ -152,6 +152,9 @@ def leaderboard(
     target: Target = None,
     metric: MetricName = None,
     rule: RuleName = None,
+    bandwidth: Annotated[
+        float | None, typer.Option(help="A client's Mbit/s, for the time to the target.")
+    ] = None,
     format_name: Annotated[
         str, typer.Option("--format", help="table, markdown, csv, json or latex.")
     ] = "table",
@@ -165,7 +168,7 @@ def leaderboard(
     with plain_messages():
         if (name := format_name.casefold()) not in (names := ("table", *FORMATS)):
             raise InputError(unknown("format", format_name, names), "--format")
-        report = build_report(OutputFolder(folder.expanduser()), target, metric, rule)
+        report = build_report(OutputFolder(folder.expanduser()), target, metric, rule, bandwidth)
         if name == "table":
             print_report(make_console(), report)
         else:

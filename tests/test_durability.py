@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import EVERYTHING_RANDOM, assert_identical, make_arrays, run_python
+from test_methods import METHODS, entry
 
 import fedbench
 from fedbench.engine.federation import Federation
@@ -20,6 +21,19 @@ from fedbench.store import checkpoint
 
 ALGORITHMS = ["fedavg", "fedprox", "share", "yogi", "fedbn", "central", "control-variates"]
 STATEFUL = EVERYTHING_RANDOM | {"algorithms": ["fedbn"]}
+
+
+@pytest.mark.kills
+def test_kills_change_no_bit_of_the_later_algorithms(spec_file):
+    train = EVERYTHING_RANDOM["train"] | {"rounds": 5, "clients_per_round": 5, "lr": 0.01}
+    datasets = [{"name": "npz", "path": "data.npz", "partition": {"name": "iid", "clients": 7}}]
+    study = {"datasets": datasets, "algorithms": list(map(entry, METHODS)), "train": train}
+    done = run_python(Path(__file__).with_name("killer.py"), spec_file(**study), "out", 50)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split().count("killed") > 40
+    killed, undisturbed = fedbench.load("out"), fedbench.load("undisturbed")
+    assert_same(killed, undisturbed)
+    pd.testing.assert_frame_equal(killed.diagnostics, undisturbed.diagnostics, check_exact=True)
 
 
 def assert_same(first, second):

@@ -162,7 +162,7 @@ def test_a_small_client_does_not_hold_the_loss_scale_down(cohort, expected):
     assert (after.scale, after.clean_steps) == expected
 
 
-@pytest.mark.parametrize("algorithm", Registry().names("algorithm"))
+@pytest.mark.parametrize("algorithm", [each.name for each in Registry().entries("algorithm")])
 def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkeypatch):
     """On the meta device both are errors, as they would be stalls or errors on a GPU."""
     meta = torch.device("meta")
@@ -170,11 +170,9 @@ def test_a_visit_never_reads_a_value_back_or_leaves_its_device(algorithm, monkey
     model = FlatModel(fedbench.create_model("resnet", 3, size="nano"), meta)
     loader = BatchLoader(fedbench.Dataset(**make_arrays()), train, meta)
     algorithm = Registry().find("algorithm", algorithm).factory()
-    worker = ClientWorker(
-        LocalTrainer(model, model.module, algorithm, train, loader, 0, ["fc.weight"])
-    )
+    worker = ClientWorker(LocalTrainer(model, model.module, algorithm, train, loader, 0))
     broadcast, scale = worker.new_extras("broadcast"), precision.LossScale.initial(meta)
-    weights = {kind: vector.clone() for kind, vector in model.read().items()}
+    weights = model.snapshot()
     result = worker.train(
         ClientInput(1, 0, np.arange(33), weights, broadcast, ClientState(), scale)
     )

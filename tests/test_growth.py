@@ -15,7 +15,7 @@ from pydantic import create_model
 import fedbench
 from fedbench.engine.evaluation import Evaluator
 from fedbench.experiments.planning.planner import plan
-from fedbench.hooks import Algorithm, own_hooks
+from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.registry import entry as entry_module
 from fedbench.registry import lookup, sources
 from fedbench.registry.binding import build_algorithm

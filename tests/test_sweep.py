@@ -62,6 +62,7 @@ def test_a_finished_run_keeps_only_json_and_safetensors(sweep):
         "fedbench.json",
         "leaderboard.csv",
         "leaderboard.md",
+        f"runs/{run_id}/diagnostics.safetensors",
         f"runs/{run_id}/local-weights.safetensors",
         f"runs/{run_id}/predictions.safetensors",
         f"runs/{run_id}/run.json",

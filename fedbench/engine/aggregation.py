@@ -1,13 +1,14 @@
 """Combining the results of a round's clients into one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from fedbench.engine.flat_model import Weights
 from fedbench.engine.messages import ClientResult
+from fedbench.utils.errors import unknown
 from fedbench.utils.tensors import Tensors
 
 
@@ -21,22 +22,30 @@ class Aggregate:
     counters: Tensor
     uploads: Tensors
 
+    def replaced_by(self, parts: Tensors) -> "Aggregate":
+        """Take in what an algorithm's `aggregate` returned."""
+        message = {"update": self.update, "buffers": self.buffers, **self.uploads}
+        for name, vector in parts.items():
+            if name not in message:
+                raise ValueError(f"aggregate returns an {unknown('part', name, message)}")
+            if vector.shape != message[name].shape:
+                raise ValueError(f"aggregate's {name!r} must have {len(message[name])} values")
+            message[name].copy_(vector)
+        return self
 
-class Aggregator(Protocol):
-    """It serves one round, and is given the results in the order of the cohort."""
 
-    def accumulate(self, result: ClientResult) -> None:
-        """The result's tensors are valid only during this call, so copy any that you keep."""
-
-    def finish(self) -> Aggregate: ...
+def as_message(returned: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    parts = returned if isinstance(returned, Mapping) else {"update": returned}
+    if not all(map(torch.is_tensor, parts.values())):
+        raise TypeError("aggregate must return a tensor, or a dict of tensors")
+    return parts
 
 
 class WeightedMean:
-    """FedAvg's mean, weighted by examples. Its memory does not grow with the cohort."""
+    """FedAvg's mean. Its memory does not grow with the cohort."""
 
-    def __init__(self, weights: Weights, uploads: Tensors, cohort_examples: int) -> None:
+    def __init__(self, weights: Weights, uploads: Tensors) -> None:
         """`weights` are the global ones, and `uploads` gives the shapes of the clients'."""
-        self._cohort_examples = cohort_examples
         self._loss = weights["parameters"].new_zeros(())
         self._update = torch.zeros_like(weights["parameters"])
         self._uploads = {name: torch.zeros_like(upload) for name, upload in uploads.items()}
@@ -46,8 +55,7 @@ class WeightedMean:
         self._buffers_changed = torch.zeros_like(self._buffers, dtype=torch.bool)
         self._counters_changed = torch.zeros_like(self._counters, dtype=torch.bool)
 
-    def accumulate(self, result: ClientResult) -> None:
-        share = result.num_examples / self._cohort_examples
+    def accumulate(self, result: ClientResult, share: float) -> None:
         self._loss += share * result.loss
         self._update.add_(result.update, alpha=share)
         for name, mean in self._uploads.items():

@@ -57,7 +57,8 @@ class BatchLoader:
         if clients and self._styles is not None:
             self._owners = clients.owners(len(data.y_train))
         upload = _fits_on_gpu(data.x_train.nbytes + data.x_test.nbytes, device)
-        self._train = _Split(data.x_train, data.y_train, device, upload)
+        self.train_labels = clients.labels_as_held(data) if clients else data.y_train
+        self._train = _Split(data.x_train, self.train_labels, device, upload)
         self._test = _Split(data.x_test, data.y_test, device, upload)
         self.shape = (train.image_size, train.image_size) if train.image_size else data.image_shape
         self._mean = torch.tensor(train.mean or DEFAULT_MEAN, device=device).view(3, 1, 1)
@@ -65,14 +66,13 @@ class BatchLoader:
         self.num_classes = data.num_classes
         pixels = EVALUATION_PIXELS.get(device.type, 0)
         size = max(min(train.images_at_once, 256), pixels // (self.shape[0] * self.shape[1]))
+        self.evaluation_size = size
         self._test_batches = in_batches(np.arange(len(data.y_test)), size)
         self.test_batch_count = len(self._test_batches)
 
     def training_batch(self, chosen: Indices, rng: Generator) -> TrainingBatch:
         recipe, augment = self._recipe, self._recipe.augment
-        images, labels = self._train.take(chosen)
-        if self._styles is not None:  # An image keeps its owner's style, even if it is shared.
-            images = _styled(images, self._styles[self._owners[chosen]])
+        images, labels = self._take(chosen)
         if augment.resized_crop:
             images = geometry.random_resized_crop(images, rng, augment.resized_crop, self.shape)
         images = geometry.resize(images, self.shape)
@@ -96,12 +96,23 @@ class BatchLoader:
             )
         return TrainingBatch(images, labels, targets)
 
+    def plain_batch(self, chosen: Indices) -> tuple[Tensor, Tensor]:
+        """Return training images without augmentation, and their labels."""
+        images, labels = self._take(chosen)
+        return self._normalised(geometry.resize(images, self.shape)), labels
+
     def test_batch(self, index: int, client: int | None = None) -> tuple[Tensor, Tensor]:
         """Return a test batch. Under feature skew, it has the style of `client`."""
         images, labels = self._test.take(self._test_batches[index])
         if self._styles is not None and client is not None:
             images = _styled(images, self._styles[client : client + 1])
         return self._normalised(geometry.resize(images, self.shape)), labels
+
+    def _take(self, chosen: Indices) -> tuple[Tensor, Tensor]:
+        images, labels = self._train.take(chosen)
+        if self._styles is not None:  # An image keeps its owner's style, even if it is shared.
+            images = _styled(images, self._styles[self._owners[chosen]])
+        return images, labels
 
     def _normalised(self, images: Tensor) -> Tensor:
         """Broadcast grey images to three channels. The result is contiguous, so `view` works."""

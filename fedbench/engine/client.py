@@ -4,15 +4,17 @@ A result depends on its input alone. So clients can train anywhere and at once, 
 server takes their results in order.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from types import MappingProxyType
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
-from fedbench.engine import optimizers
+from fedbench.engine.encoding import transmitted
+from fedbench.engine.flat_model import Weights
 from fedbench.engine.messages import (
     ClientInput,
     ClientResult,
@@ -21,9 +23,13 @@ from fedbench.engine.messages import (
     PredictionResult,
 )
 from fedbench.engine.trainer import LocalTrainer
-from fedbench.hooks import Scope, Vectors, Visit
+from fedbench.engine.visit import ActiveVisit
+from fedbench.hooks.algorithm import own_hooks
+from fedbench.hooks.client import Visit
+from fedbench.hooks.server import Question
+from fedbench.hooks.state import Scope, size_of
 from fedbench.utils.randomness import reseed
-from fedbench.utils.tensors import Tensors, add_prefixes, strip_prefix
+from fedbench.utils.tensors import Tensors, copies
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -52,7 +58,7 @@ class ClientWorker:
         self.trainer, self.model = trainer, trainer.model
         self._static_buffers = static_buffers
         self._declared_extras = dict(trainer.algorithm.extras())
-        self._recipe = MappingProxyType(trainer.recipe.model_dump())
+        self._is_encoded = bool({"encode", "decode"} & own_hooks(trainer.algorithm))
 
     def map(
         self, method: Callable[["ClientWorker", Input], Result], inputs: Iterable[Input], count: int
@@ -61,35 +67,45 @@ class ClientWorker:
 
     def train(self, given: ClientInput) -> ClientResult:
         """One client's visit: load it, train it, and collect what it sends and what it keeps."""
-        visit, optimizer = self.begin_visit(given)
-        loss_scale = given.loss_scale.copy() if given.loss_scale else None
-        with self._refusing_lost_writes(visit):
-            loss = self.trainer.run(visit, given.client, given.indices, optimizer, loss_scale)
-        trained = self.model.read()
-        state = ClientState(
-            local=self.model.local_part(trained) if self.model.has_local else {},
-            extras={name: visit.extras[name] for name in self.extra_names("client")},
-            optimizer=optimizer if self.trainer.recipe.optimizer_state == "keep" else {},
-        )
-        # The gradient's memory is free until the next visit.
-        update = torch.sub(trained["parameters"], visit.received, out=visit.gradient)
-        versions = visit.weights._version, update._version
-        with torch.no_grad(), self._refusing_lost_writes(visit):
-            self.trainer.algorithm.adjust_update(visit, update)
+        algorithm, active = self.trainer.algorithm, self.begin_visit(given)
+        with active as visit, self._refusing_lost_writes(visit):
+            algorithm.train_client(visit)
+            with torch.no_grad():
+                self.model.reattach()
+                algorithm.finish_visit(visit)
+                self.model.reattach()
+            state = active.kept_state([*self.extra_names("client"), *self.extra_names("model")])
+            trained = self.model.read()
+            result = ClientResult(
+                client=given.client,
+                num_examples=len(given.indices),
+                images_trained=active.images_trained,
+                loss=active.mean_loss(),
+                update=self._update(visit),
+                buffers=trained["buffers"],
+                counters=trained["counters"],
+                uploads={name: visit.extras[name] for name in self.extra_names("upload")},
+                payload_bytes=None,
+                logged={},
+                loss_scale=active.loss_scale,
+                state=state,
+            )
+            if self._is_encoded:
+                reseed(self.trainer.seed, "encoding", given.round_index, given.client)
+                result = transmitted(result, algorithm, visit, self.model, given.weights)
+        return replace(result, logged=active.log.means())
+
+    def personalise(self, given: ClientInput) -> Weights:
+        """Return the model that a client is scored by. Its state stays as it was."""
+        with self._side_visit(given, "personalisation") as visit:
+            if self.trainer.algorithm.personalise(visit) is not None:  # type: ignore[func-returns-value]
+                raise TypeError("personalise returns a value; change visit.model in place")
         self.model.reattach()
-        if visit.weights._version != versions[0] and update._version == versions[1]:
-            raise RuntimeError("adjust_update changes visit.weights too late; change `update`")
-        return ClientResult(
-            client=given.client,
-            num_examples=len(given.indices),
-            loss=loss,
-            update=update,
-            buffers=trained["buffers"],
-            counters=trained["counters"],
-            uploads={name: visit.extras[name] for name in self.extra_names("upload")},
-            loss_scale=loss_scale,
-            state=state,
-        )
+        return self.model.snapshot()
+
+    def answer(self, given: ClientInput, question: Question) -> Mapping[str, Tensor]:
+        with self._side_visit(given, "question") as visit:
+            return question(visit)
 
     @torch.no_grad()
     def predict(self, given: PredictionInput) -> PredictionResult:
@@ -104,31 +120,36 @@ class ClientWorker:
             losses.append(F.cross_entropy(logits, labels, reduction="sum"))
         return PredictionResult(torch.cat(outputs), torch.stack(losses))
 
-    def begin_visit(self, given: ClientInput) -> tuple[Visit, Tensors]:
-        """Load a client into the model. Returns its visit, and its optimiser's state."""
-        model, train = self.model, self.trainer.recipe
-        model.load(given.weights)
-        kept_extras = given.state.extras or self.new_extras("client")
-        vectors = {"received": given.weights["parameters"]} | add_prefixes(
-            extras=given.broadcast | kept_extras | self.new_extras("upload"),
-            optimizer=given.state.optimizer or optimizers.initial_state(train, model.weights),
+    def begin_visit(self, given: ClientInput, *, is_training: bool = True) -> ActiveVisit:
+        private = self.extra_names("model")
+        kept = given.state.extras or self.new_extras("client") | {
+            name: given.weights["parameters"].clone() for name in private
+        }
+        extras = given.broadcast | kept | self.new_extras("upload")
+        return ActiveVisit(
+            self.trainer, given, extras, private, self._static_buffers, is_training=is_training
         )
-        if (static := self._static_buffers) is not None:
-            if not static:
-                static.update({name: vector.clone() for name, vector in vectors.items()})
-            vectors = {name: static[name].copy_(vector) for name, vector in vectors.items()}
-        visit = Visit(
-            model=model.module,
-            weights=model.weights,
-            gradient=model.gradient,
-            received=vectors["received"],
-            extras=Vectors(strip_prefix(vectors, "extras")),
-            split=model.split,
-            round=given.round_index,
-            examples=len(given.indices),
-            train=self._recipe,
-        )
-        return visit, strip_prefix(vectors, "optimizer")
+
+    @contextmanager
+    def _side_visit(self, given: ClientInput, purpose: str) -> Iterator[Visit]:
+        """A visit outside training, which works on a copy of the client's state."""
+        given = replace(given, state=ClientState.unflatten(copies(given.state.flatten())))
+        reseed(self.trainer.seed, purpose, given.round_index, given.client)
+        active = self.begin_visit(given, is_training=False)
+        with active as visit, self._refusing_lost_writes(visit), torch.no_grad():
+            self.model.module.eval()
+            yield visit
+
+    @torch.no_grad()
+    def _update(self, visit: Visit) -> Tensor:
+        # The gradient's memory is free until the next visit.
+        update = torch.sub(visit.weights, visit.received, out=visit.gradient)
+        versions = visit.weights._version, update._version
+        self.trainer.algorithm.adjust_update(visit, update)
+        self.model.reattach()
+        if visit.weights._version != versions[0] and update._version == versions[1]:
+            raise RuntimeError("adjust_update changes visit.weights too late; change `update`")
+        return update
 
     @contextmanager
     def _refusing_lost_writes(self, visit: Visit) -> Iterator[None]:
@@ -151,7 +172,9 @@ class ClientWorker:
         """The algorithm's extra vectors of this scope, at their initial values."""
         weights = self.model.weights
         return {
-            name: weights.new_full((extra.size or len(weights),), extra.initial)
+            name: weights.new_full(
+                (size_of(extra, self.model.module, len(weights)),), extra.initial
+            )
             for name, extra in self._declared_extras.items()
             if extra.scope == scope
         }

@@ -17,8 +17,6 @@ from fedbench.metrics.clients import ClientViews, summarise
 from fedbench.metrics.predictions import NAMES, RANKED, Floats, Predictions, ratio
 from fedbench.store.predictions import MAX_LOGITS, StoredPredictions
 
-# Each distinct model comes with the clients that use it.
-Models = Iterable[tuple[Weights, Sequence[int]]]
 # It maps weights and a client's style to the test images' logits and their summed loss.
 Predict = Callable[[Weights, int | None], tuple[NDArray[np.float32], float]]
 Scorer = Callable[[Predictions], float]
@@ -36,6 +34,15 @@ class Scores:
     predictions: StoredPredictions | None
 
 
+class ScoredModel(NamedTuple):
+    """A distinct model, with the clients that use it."""
+
+    weights: Weights
+    client_ids: Sequence[int]
+    counts: bool = True  # It is in the means over the whole test set.
+    serves_trained: bool = True  # Otherwise those of its clients that train use personal models.
+
+
 class Pass(NamedTuple):
     """One pass of one model over the test images."""
 
@@ -51,15 +58,17 @@ class Evaluator:
         self._support = np.bincount(data.y_test, minlength=data.num_classes)
         self.views = ClientViews(data, partition)
 
-    def passes(self, models: Models) -> Iterator[Pass]:
-        for weights, client_ids in models:
-            if self._partition.styles is None:
-                trained = sum(client < len(self._partition) for client in client_ids)
-                yield Pass(weights, None, client_ids, trained)
-            else:
-                yield from (Pass(weights, client, [client], 1) for client in client_ids)
+    def passes(self, models: Iterable[ScoredModel]) -> Iterator[Pass]:
+        is_styled, trainers = self._partition.styles is not None, len(self._partition)
+        for weights, client_ids, counts, serves_trained in models:
+            for some in [[each] for each in client_ids] if is_styled else [client_ids]:
+                served = [client for client in some if serves_trained or client >= trainers]
+                share = sum(client < trainers for client in some) if counts else 0
+                yield Pass(weights, some[0] if is_styled else None, served, share)
 
-    def evaluate(self, models: Models, predict: Predict, *, is_final: bool) -> Scores:
+    def evaluate(
+        self, models: Iterable[ScoredModel], predict: Predict, *, is_final: bool
+    ) -> Scores:
         """A final evaluation also keeps the predictions, and every metric for each client."""
         totals, clients = _Totals(self._support), _ClientTotals(self.views)
         for weights, style_client, client_ids, share in self.passes(models):
@@ -70,10 +79,10 @@ class Evaluator:
             accuracies = clients.add(predictions, client_ids)
             if is_final:
                 clients.keep(predictions, client_ids, share)
+            totals.add_clients(accuracies[[c for c in client_ids if c < len(self._partition)]])
             if share:
                 own = {name: score(predictions) for name, score in self._plugged.items()}
-                trained = [client for client in client_ids if client < len(self._partition)]
-                totals.add(predictions, share, summed_loss, accuracies[trained], own)
+                totals.add(predictions, share, summed_loss, own)
         metrics, by_class = totals.means()
         accuracies = clients.mean("accuracy")
         kept = clients.predictions(self._labels) if is_final else None
@@ -94,7 +103,6 @@ class _Totals:
         predictions: Predictions,
         share: int,
         summed_loss: float,
-        client_accuracies: Floats,
         plugged: Mapping[str, float],
     ) -> None:
         labels = predictions.labels
@@ -103,10 +111,12 @@ class _Totals:
         self._shares += share
         self._class_hits += hits * share
         self._loss += summed_loss * share
-        self._worst = np.fmin.reduce(client_accuracies, initial=self._worst)
         scores = {name: rows[0] for name, rows in predictions.scores(AVERAGED).items()}
         for name, value in {**scores, **plugged}.items():
             self._sums[name] = self._sums[name] + value * share
+
+    def add_clients(self, accuracies: Floats) -> None:
+        self._worst = np.fmin.reduce(accuracies, initial=self._worst)
 
     def means(self) -> tuple[dict[str, float], dict[str, Floats]]:
         size, shares = int(self._support.sum()), self._shares
@@ -141,8 +151,9 @@ class _ClientTotals:
     def add(self, predictions: Predictions, client_ids: Sequence[int]) -> Floats:
         """Return this model's accuracy for every client."""
         accuracies = self._views.accuracies(predictions.predicted == predictions.labels)
-        np.add.at(self._sums["accuracy"], client_ids, accuracies[client_ids])
-        np.add.at(self._models, client_ids, 1)
+        served = np.array(client_ids, np.int64)
+        np.add.at(self._sums["accuracy"], served, accuracies[served])
+        np.add.at(self._models, served, 1)
         return accuracies
 
     def keep(self, predictions: Predictions, client_ids: Sequence[int], share: int) -> None:

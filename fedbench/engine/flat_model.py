@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
+from fedbench.models.state_dicts import is_frozen, names_in
 from fedbench.utils.tensors import as_real
 
 # "parameters" holds the trainable values. "buffers" holds the other floating-point tensors, such as
@@ -16,10 +18,12 @@ Weights = dict[str, Tensor]
 class FlatModel:
     """A model whose parameters are views of one vector, so switching clients takes one copy."""
 
-    def __init__(self, module: nn.Module, device: torch.device, local: Iterable[str] = ()) -> None:
+    def __init__(
+        self, module: nn.Module, device: torch.device, local: Iterable[str | nn.Module] = ()
+    ) -> None:
         self.module, self.device = module.to(device), device
         state = self._state()
-        local_names = set(local)
+        local_names = set(names_in(module, local))
         for name in local_names - state.keys():
             raise ValueError(f"local_tensors gave {name!r}, which is not in the model's state dict")
         local_ids = {id(state[name]) for name in local_names}
@@ -62,11 +66,38 @@ class FlatModel:
             tensor.nbytes
             for tensors in by_kind.values()
             for tensor in tensors
-            if id(tensor) not in local_ids and not _is_frozen(tensor)
+            if id(tensor) not in local_ids and not is_frozen(tensor)
         )
 
     def split(self, vector: Tensor) -> tuple[Tensor, ...]:
         return _views(vector, self.parameters)
+
+    @cached_property
+    def shared_positions(self) -> dict[str, Tensor]:
+        """The indices, in each flat vector, of the values that clients send."""
+        state = self._state()
+        by_kind = {kind: [state[name] for name in names] for kind, names in self._names.items()}
+        unshared = {*self._local_names, *(name for name in state if is_frozen(state[name]))}
+        shared = set(map(id, state.values())) - {id(state[name]) for name in unshared}
+        return {kind: _positions(own, shared).to(self.device) for kind, own in by_kind.items()}
+
+    def spans(self, kind: str) -> dict[str, slice]:
+        """Return where each tensor lies in the flat vector of its kind."""
+        state, spans, start = self._state(), {}, 0
+        for name in self._names[kind]:
+            spans[name] = slice(start, start := start + as_real(state[name]).numel())
+        return spans
+
+    def mask_without(self, parameters: Iterable[Tensor]) -> Tensor | None:
+        """Return a flat mask that is False at these parameters, or None if there are none."""
+        if not (excluded := set(map(id, parameters))):
+            return None
+        if excluded - set(map(id, self.module.parameters())):
+            raise ValueError("`frozen` takes the model's own parameters, as in layer.parameters()")
+        mask = torch.ones_like(self.weights, dtype=torch.bool)
+        for parameter, part in zip(self.parameters, self.split(mask), strict=True):
+            part.fill_(id(parameter) not in excluded)
+        return mask
 
     def parameters_except(self, names: Iterable[str]) -> list[Tensor]:
         state = self._state()
@@ -118,6 +149,9 @@ class FlatModel:
             for kind in ("buffers", "counters")
         }
 
+    def snapshot(self) -> Weights:
+        return {kind: vector.detach().clone() for kind, vector in self.read().items()}
+
     @torch.no_grad()
     def load(self, weights: Weights) -> None:
         self.reattach()
@@ -157,10 +191,6 @@ class FlatModel:
     def _flatten(self, tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
         parts = [as_real(tensor.detach()).reshape(-1).to(dtype) for tensor in tensors]
         return torch.cat(parts) if parts else torch.empty(0, dtype=dtype, device=self.device)
-
-
-def _is_frozen(tensor: Tensor) -> bool:
-    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
 
 
 def _kind(tensor: Tensor) -> str:

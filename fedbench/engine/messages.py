@@ -1,6 +1,6 @@
 """What the server and a client give each other, and what a round leaves behind."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 from torch import Tensor
@@ -22,18 +22,16 @@ class ClientState:
     local: Weights = field(default_factory=dict)  # The algorithm's `local_tensors` choose these.
     extras: Tensors = field(default_factory=dict)
     optimizer: Tensors = field(default_factory=dict)
+    later_optimizers: Tensors = field(default_factory=dict)  # Each phase after the first has one.
+    private_buffers: Tensors = field(default_factory=dict)  # Each private model has its own.
 
     def flatten(self) -> Tensors:
         """The tensors under the names that a checkpoint gives them."""
-        return add_prefixes(local=self.local, extras=self.extras, optimizer=self.optimizer)
+        return add_prefixes(**vars(self))
 
     @classmethod
     def unflatten(cls, tensors: Tensors) -> Self:
-        return cls(
-            strip_prefix(tensors, "local"),
-            strip_prefix(tensors, "extras"),
-            strip_prefix(tensors, "optimizer"),
-        )
+        return cls(*(strip_prefix(tensors, part.name) for part in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,14 @@ class ClientResult:
 
     client: int
     num_examples: int
+    images_trained: int
     loss: Tensor  # This is the mean over its training.
     update: Tensor  # This is its trained parameters minus those that it received.
     buffers: Tensor
     counters: Tensor
     uploads: Tensors
+    payload_bytes: int | None  # It is None if the message was not encoded.
+    logged: Tensors
     loss_scale: LossScale | None
     state: ClientState
 
@@ -69,10 +70,12 @@ class RoundRecord:
     """What happened in one round."""
 
     round_index: int
-    train_loss: float  # This is the mean over the cohort, weighted by examples.
+    train_loss: float  # This is the cohort's mean.
     images_trained: int
     bytes_up: int  # Both counts include the earlier rounds.
     bytes_down: int
+    logged: dict[str, float]
+    diagnostics: dict[str, float]  # These are for the whole model, in rounds that are evaluated.
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,13 @@ from fedbench.engine.evaluation import Scores
 from fedbench.engine.fast.fast_paths import FastPaths
 from fedbench.engine.messages import Diverged, RoundRecord
 from fedbench.engine.setup import RunSetup
-from fedbench.metrics.predictions import Floats
+from fedbench.metrics.predictions import Floats, mean_of_known
 from fedbench.models.hidden_state import hidden_state
 from fedbench.registry.sources import is_as_shipped
 from fedbench.store.checkpoint import Checkpoint
+from fedbench.store.diagnostics import MEASURES
 from fedbench.store.folders import RunFolder
+from fedbench.store.records import LOGGED
 from fedbench.utils.hashing import seeded_rng
 
 # This callback is told the rounds done and the latest score, at the start and after each round.
@@ -78,7 +80,7 @@ class Run:
                 cores = on_round(state.rounds_done, state.latest(self._metric))
 
     def _train_and_score_round(self, executor: Executor) -> None:
-        checkpoint, state, train = self._checkpoint, self._state, self._setup.train
+        checkpoint, state = self._checkpoint, self._state
         started, checkpoint.spill_seconds = time.perf_counter(), 0.0
         record = self._federation.run_round(executor)
         started += checkpoint.spill_seconds  # Writing clients' states to disk is not training.
@@ -86,7 +88,7 @@ class Run:
         state.training_seconds += time.perf_counter() - started
         state.images_trained += record.images_trained
 
-        if record.round_index % train.eval_every == 0 or record.round_index == train.rounds:
+        if self._federation.is_evaluated:
             self._record(record, self._federation.evaluate(executor))
 
         state.rounds_done = record.round_index
@@ -111,6 +113,8 @@ class Run:
                 "train_loss": record.train_loss,
                 "bytes_up": record.bytes_up,
                 "bytes_down": record.bytes_down,
+                **record.diagnostics,
+                **{LOGGED + name: value for name, value in record.logged.items()},
             }
         )
         state.class_accuracy = _listed(scores.by_class["sensitivity"])
@@ -126,6 +130,10 @@ class Run:
         self._checkpoint.save_final_weights(
             federation.global_state_dict(), federation.local_state_dicts(), state
         )
+        diagnostics = federation.diagnostics()
+        self._folder.write_final(self._folder.diagnostics_file, diagnostics.to_bytes(), state)
+        by_layer = diagnostics.values[:, MEASURES.index("agreement")].T.astype(float)
+        state.layer_agreement = _listed(mean_of_known(by_layer).round(4))
         try:
             state.mean_activation, state.macs = federation.mean_activation(), federation.macs()
         except Exception as error:  # A plug-in that resists measuring has still been trained.
@@ -136,7 +144,7 @@ class Run:
         model_spec, loader = self._setup.model_spec, self._federation.worker.trainer.loader
         if is_as_shipped(model_spec.entry.file):
             return
-        two = np.resize(self._federation.clients[0], 2)
+        two = np.resize(self._federation.clients.images[0], 2)
         images = loader.training_batch(two, seeded_rng(0, "probe")).images
         if names := hidden_state(model_spec.build(), images.cpu()):
             warnings.warn(

@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import safetensors.torch
 import torch
+from torch import nn
 
 from fedbench.data.dataset import Dataset
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine.batches import BatchLoader
 from fedbench.engine.client import ClientWorker
-from fedbench.engine.federation import ClientStates, Federation
+from fedbench.engine.clients import ClientStates
+from fedbench.engine.federation import Federation
 from fedbench.engine.flat_model import FlatModel
 from fedbench.engine.trainer import LocalTrainer
-from fedbench.hooks import own_hooks
 from fedbench.metrics.catalog import ACCURACY, Metric
 from fedbench.models.model_spec import ModelSpec
 from fedbench.registry.binding import build_algorithm
@@ -76,20 +77,24 @@ class RunSetup:
     def build_federation(self, data: Dataset, client_states: ClientStates) -> Federation:
         loader = BatchLoader(data, self.train, self.device, self.partition)
         plugged = {each.metric.column: each for each in self.scoring.plugged}
-        return Federation(self.build_worker(loader), data, self.partition, client_states, plugged)
+        worker = self.build_worker(loader)
+        return Federation(worker, data, self.partition, client_states, plugged, self.build_model)
 
     def build_worker(self, loader: BatchLoader) -> ClientWorker:
         """Each worker has its own copy of the model, with the run's initial weights."""
+        module = self._initial_module()
+        algorithm = build_algorithm(self.algorithm, self.algorithm_options)
+        model = FlatModel(module, self.device, algorithm.local_tensors(module))
+        return ClientWorker(
+            LocalTrainer(model, module, algorithm, self.train, loader, self.seed, self.is_guarded)
+        )
+
+    def build_model(self) -> FlatModel:
+        return FlatModel(self._initial_module(), self.device)
+
+    def _initial_module(self) -> nn.Module:
         reseed(self.seed, "weights")
         module = self.model_spec.build()
         if self.pretrained:  # Planning fitted them to the model, so at most the head is missing.
             module.load_state_dict(safetensors.torch.load_file(self.pretrained), strict=False)
-        algorithm = build_algorithm(self.algorithm, self.algorithm_options)
-        needs_head = self.train.agc or "compute_gradient" in own_hooks(algorithm)
-        head = self.model_spec.head(module) if needs_head else {}
-        model = FlatModel(module, self.device, algorithm.local_tensors(module))
-        return ClientWorker(
-            LocalTrainer(
-                model, module, algorithm, self.train, loader, self.seed, head, self.is_guarded
-            )
-        )
+        return module

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from fedbench.data.dataset import Indices
+from fedbench.utils.tensors import Tensors
 
 
 class Traffic:
@@ -23,6 +25,7 @@ class Traffic:
         visit_down: int,
     ) -> None:
         self._visit_up, self._visit_down = visit_up, visit_down
+        self._have_model: set[int] = set()
         self._owed: dict[int, int] = {}
         self.up = self.down = 0
         if len(owned) == len(arranged):
@@ -33,6 +36,22 @@ class Traffic:
                 self._owed[client] = len(received) * image_bytes
             self.up = int(moved.sum()) * image_bytes
 
-    def count_round(self, cohort: Sequence[int]) -> None:
-        self.up += len(cohort) * self._visit_up
-        self.down += sum(self._visit_down + self._owed.pop(client, 0) for client in cohort)
+    def count_download(self, client: int) -> None:
+        """A client that was asked a question need not get the same model again to train it."""
+        if client not in self._have_model:
+            self._have_model.add(client)
+            self.down += self._visit_down + self._owed.pop(client, 0)
+
+    def count_upload(self, payload_bytes: int | None) -> None:
+        self.up += self._visit_up if payload_bytes is None else payload_bytes
+
+    def model_changed(self) -> None:
+        self._have_model.clear()
+
+    def state(self) -> Tensors:
+        owed = torch.tensor([c for c, size in self._owed.items() if size], dtype=torch.int64)
+        return {"bytes": torch.tensor([self.up, self.down]), "owed": owed}
+
+    def restore(self, state: Tensors) -> None:
+        self.up, self.down = state["bytes"].tolist()
+        self._owed = {client: self._owed[client] for client in state["owed"].tolist()}

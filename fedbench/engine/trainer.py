@@ -1,11 +1,10 @@
-"""A client's visit: local epochs on the flat model, with no host synchronisation."""
+"""Local training: epochs and steps on the flat model, with no host synchronisation."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.random import Generator
@@ -19,12 +18,36 @@ from fedbench.engine.batches import BatchLoader, TrainingBatch, in_batches
 from fedbench.engine.clipping import AdaptiveClipping, clip_norm
 from fedbench.engine.features import as_reference, caught_features
 from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.messages import ClientInput
 from fedbench.engine.precision import LossScale, autocast
-from fedbench.hooks import Algorithm, Batch, Visit
+from fedbench.hooks.algorithm import Algorithm
+from fedbench.hooks.client import Batch, Outputs, Visit
+from fedbench.models.classifier import head_names
 from fedbench.models.outputs import logits_of
 from fedbench.spec.recipe import Train
 from fedbench.utils.hashing import seeded_rng
 from fedbench.utils.randomness import reseed
+
+
+class Phase(NamedTuple):
+    """One call of `visit.fit`."""
+
+    name: str = ""  # It sets the phase's random streams apart. The first phase has none.
+    epochs: int | None = None  # By default the recipe decides this, and the learning rate.
+    lr: float | None = None
+
+
+FIRST_PHASE = Phase()
+
+
+class PlainStep(Algorithm):
+    """A step down a loss, with none of the algorithm's hooks."""
+
+    def __init__(self, loss: Callable[[Batch], Tensor]) -> None:
+        self._loss = loss
+
+    def compute_gradient(self, visit: Visit, batch: Batch) -> None:
+        batch.backward(self._loss(batch))
 
 
 @dataclass
@@ -35,43 +58,58 @@ class LocalTrainer:
     recipe: Train
     loader: BatchLoader
     seed: int
-    # These name the classifier's tensors, if AGC or the algorithm needs them.
-    head: Iterable[str] = ()
     is_guarded: bool = True  # A visit that writes to what it received is then an error.
     # Each batch size may have a recorded step, which maps a batch and a learning rate to a loss.
     replays: dict[int, Callable[[TrainingBatch, float], Tensor]] = field(default_factory=dict)
+    trained: Tensor | None = None  # With this mask, only some of the weights move.
 
-    def run(
+    def fit(
         self,
         visit: Visit,
-        client: int,
-        examples: Indices,
+        given: ClientInput,
+        phase: Phase,
         optimizer_state: dict[str, Tensor],
         loss_scale: LossScale | None,
-    ) -> Tensor:
-        """Train the loaded model in place. Return its mean training loss."""
-        train = self.recipe
+    ) -> tuple[Tensor, int]:
+        """Train the loaded model in place. Return the summed loss, and the number of images."""
         self.model.module.train()
-        steps = train.local_epochs * math.ceil(len(examples) / train.batch_size)
-        total_loss = visit.weights.new_zeros(())
-        for batch, rng in self.batches(visit.round, client, examples):
-            visit.lr = optimizers.learning_rate(train, visit.round - 1 + visit.steps / steps)
+        steps = self.recipe.steps(len(given.indices), phase.epochs)
+        total_loss, images = visit.weights.new_zeros(()), 0
+        batches = self.batches(given.round_index, given.client, given.indices, phase)
+        for step, (batch, rng) in enumerate(batches):
+            scheduled = optimizers.learning_rate(self.recipe, given.round_index - 1 + step / steps)
+            visit.lr = scheduled if phase.lr is None else phase.lr
             total_loss += self.step(visit, batch, rng, optimizer_state, loss_scale) * len(batch)
-            visit.rates.append(visit.lr)
-        with torch.no_grad():
-            self.algorithm.finish_visit(visit)
-            self.model.reattach()
-        return total_loss / (train.local_epochs * len(examples))
+            images += len(batch)
+            if not isinstance(self.algorithm, PlainStep):
+                visit.rates.append(visit.lr)
+        return total_loss, images
 
     def batches(
-        self, round_index: int, client: int, examples: Indices
+        self, round_index: int, client: int, examples: Indices, phase: Phase = FIRST_PHASE
     ) -> Iterator[tuple[Indices, Generator]]:
-        """Yield a visit's batches, each with its augmentation generator. Seed the layers first."""
-        reseed(self.seed, "layers", round_index, client)
-        for epoch in range(self.recipe.local_epochs):
-            rng = seeded_rng(self.seed, "batches", round_index, client, epoch)
-            for batch in in_batches(rng.permutation(examples), self.recipe.batch_size):
+        """Yield a phase's batches, each with its augmentation generator. Seed the layers first."""
+        reseed(self.seed, f"layers{phase.name}", round_index, client)
+        steps, per_epoch = (self.recipe.steps(len(examples), n) for n in (phase.epochs, 1))
+        for epoch, done in enumerate(range(0, steps, per_epoch)):
+            rng = seeded_rng(self.seed, f"batches{phase.name}", round_index, client, epoch)
+            batches = in_batches(rng.permutation(examples), self.recipe.batch_size)
+            for batch in batches[: min(per_epoch, steps - done)]:
                 yield batch, rng
+
+    @torch.no_grad()
+    def outputs(self, examples: Indices) -> Outputs:
+        module, parts = self.model.module, []
+        modes = {layer: layer.training for layer in module.modules()}
+        module.eval()
+        for batch in in_batches(examples, self.loader.evaluation_size):
+            images, labels = self.loader.plain_batch(batch)
+            with caught_features(module, head_names(module)) as caught:
+                logits = self.logits(images, module)
+                parts.append((caught(), logits, labels))
+        for layer, mode in modes.items():
+            layer.training = mode
+        return Outputs(*map(torch.cat, zip(*parts, strict=True)))
 
     def step(
         self,
@@ -117,23 +155,33 @@ class LocalTrainer:
         losses: list[Tensor] = []
         differentiated: list[Tensor] = []
 
-        def loss(model: Callable[[Tensor], Tensor] = self.forward) -> Tensor:
-            logits = self.logits(images, model)
+        def loss(logits: Tensor | None = None) -> Tensor:
+            logits = self.logits(images) if logits is None else logits
             value = F.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
             losses.append(value.detach())
             return value
 
-        def loss_and_features() -> tuple[Tensor, Tensor]:
-            with caught_features(module, self.head) as caught:
+        def logits(weights: Tensor | None = None) -> Tensor:
+            if weights is None:
+                return self.logits(images)
+            with as_reference(self.model, weights):
+                return self.logits(images, module)
+
+        def logits_and_features() -> tuple[Tensor, Tensor]:
+            with caught_features(module, head_names(module)) as caught:
                 # The eager module is used, because compiled code ignores new hooks.
-                value, found = loss(module), caught()
+                answers, found = self.logits(images, module), caught()
             if torch.is_grad_enabled() and not found.requires_grad:
                 raise RuntimeError("nothing before this model's classifier is trained")
-            return value, found
+            return answers, found
+
+        def loss_and_features() -> tuple[Tensor, Tensor]:
+            answers, found = logits_and_features()
+            return loss(answers), found
 
         def features(weights: Tensor) -> Tensor:
-            with as_reference(self.model, weights), caught_features(module, self.head) as caught:
-                self.logits(images, module)
+            with caught_features(module, head_names(module)) as caught:
+                logits(weights)
                 return caught()
 
         def backward(value: Tensor) -> None:
@@ -142,7 +190,16 @@ class LocalTrainer:
             if loss_scale:
                 visit.gradient.div_(loss_scale.scale)
 
-        batch = Batch(images, labels, loss, backward, loss_and_features, features)
+        batch = Batch(
+            images,
+            labels,
+            loss,
+            backward,
+            loss_and_features,
+            features,
+            logits=logits,
+            logits_and_features=logits_and_features,
+        )
         with self.model.differentiable(), _tolerating_one_image(module, len(labels)):
             self.algorithm.compute_gradient(visit, batch)
         if not differentiated:
@@ -163,6 +220,9 @@ class LocalTrainer:
         skip = loss_scale.observe(visit.gradient) if loss_scale else None
         self.algorithm.adjust_gradient(visit)
         self.model.reattach()
+        if self.trained is not None:
+            before = visit.weights.clone()
+            visit.gradient.mul_(self.trained)
         if self._adaptive_clipping:
             self._adaptive_clipping()
         if self.recipe.clip_norm:
@@ -171,6 +231,12 @@ class LocalTrainer:
         optimizers.step(
             self.recipe, visit.weights, visit.gradient, state, lr, skip, self._decay_mask
         )
+        if self.trained is not None:  # Weight decay has moved the others too.
+            torch.where(self.trained, visit.weights, before, out=visit.weights)
+
+    @cached_property
+    def recipe_values(self) -> dict[str, Any]:
+        return self.recipe.model_dump()
 
     @cached_property
     def _decay_mask(self) -> Tensor | None:
@@ -178,7 +244,9 @@ class LocalTrainer:
 
     @cached_property
     def _adaptive_clipping(self) -> AdaptiveClipping | None:
-        return AdaptiveClipping(self.model, self.recipe.agc, self.head) if self.recipe.agc else None
+        if not self.recipe.agc:
+            return None
+        return AdaptiveClipping(self.model, self.recipe.agc, head_names(self.model.module))
 
 
 @contextmanager

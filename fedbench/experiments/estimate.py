@@ -13,7 +13,7 @@ from fedbench.engine.fast.forks import can_fork
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.probe import Costs, probe
 from fedbench.experiments.sweep import Sweep
-from fedbench.hooks import Algorithm, own_hooks
+from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.sources import is_as_shipped
 from fedbench.store.checkpoint import are_held
@@ -23,6 +23,8 @@ MAX_PROBING_SECONDS = 30
 WORKER_BYTES = 450e6  # Python, torch and timm take this much in each worker, besides shared memory.
 # These are the weights, the gradient, the server's copy, the update and a step's temporaries.
 VECTORS_IN_TRAINING = 6
+# An aggregator may hold every update, a stack of them, and a sorted stack with its indices.
+COPIES_IN_AGGREGATE = 5
 STEP_HOOKS = {"compute_gradient", "adjust_gradient"}
 
 
@@ -69,7 +71,8 @@ def estimate(sweep: Sweep) -> Estimate:
         width = cohort if sweep.workers and can_fork(sweep.device, run.train.threads) else 1
         result.seconds, processes = result.seconds + seconds, processes + width
         longest = max(longest, seconds / min(width, places))
-        memories.append(_memory(run, costs, sizes, sweep.device))
+        collected = COPIES_IN_AGGREGATE * cohort if "aggregate" in own_hooks(algorithm) else 0
+        memories.append(_memory(run, costs, sizes, sweep.device, collected))
     result.seconds = max(longest, result.seconds / max(min(places, processes), 1))
     result.memory = min(workers, processes) * max(memories, default=0)
     if sweep.device == "cpu":
@@ -97,17 +100,15 @@ def _client_sizes(run: PlannedRun, algorithm: Algorithm) -> list[int]:
 def _seconds(run: PlannedRun, costs: Costs, sizes: list[int], cohort: int, done: int) -> float:
     """Return the time that the remaining rounds take on one core or one GPU."""
     train, rounds = run.train, run.train.rounds - done
-    epoch = np.mean(
-        [n * costs.training_image + math.ceil(n / train.batch_size) * costs.step for n in sizes]
-    )
-    visits = rounds * cohort * (costs.visit + train.local_epochs * float(epoch))
+    work = [train.images(n) * costs.training_image + train.steps(n) * costs.step for n in sizes]
+    visits = rounds * cohort * (costs.visit + float(np.mean(work)))
     models = len(sizes) if run.has_local or run.partition.styles is not None else 1
     tests = math.ceil(rounds / train.eval_every) + 1  # The extra pass measures the mean activation.
     return visits + tests * models * len(run.data.y_test) * costs.test_image
 
 
-def _memory(run: PlannedRun, costs: Costs, sizes: list[int], device: str) -> float:
-    vectors = VECTORS_IN_TRAINING + len(optimizers.state_vectors(run.train))
+def _memory(run: PlannedRun, costs: Costs, sizes: list[int], device: str, collected: int) -> float:
+    vectors = VECTORS_IN_TRAINING + collected + len(optimizers.state_vectors(run.train))
     images = min(run.train.images_at_once, max(sizes))
     training = vectors * 4 * run.model.parameters + images * costs.activation_bytes
     if device == "cuda":

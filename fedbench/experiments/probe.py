@@ -78,8 +78,8 @@ def _measure(worker: ClientWorker, given: ClientInput, size: int) -> Costs:
         batch = trainer.loader.training_batch(np.arange(size), seeded_rng(0, "probe"))
         trainer.compute_gradient(visit, batch, None)
 
-    visit, optimizer = worker.begin_visit(given)
-    weights = {kind: vector.clone() for kind, vector in model.read().items()}
+    active = worker.begin_visit(given)
+    visit, optimizer, weights = active.visit, active.optimizer, model.snapshot()
     test_pass = PredictionInput(1, weights, None, range(trainer.loader.test_batch_count))
     model.module.train()
     return Costs(

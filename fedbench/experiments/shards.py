@@ -46,7 +46,7 @@ def longest_first(runs: Sequence[PlannedRun], folder: OutputFolder) -> list[Plan
 
     def work(run: PlannedRun) -> float:
         train, sizes = run.train, run.record.client_sizes
-        images = sum(sizes) * train.local_epochs * (train.clients_per_round or len(sizes))
+        images = sum(map(train.images, sizes)) * (train.clients_per_round or len(sizes))
         rounds = train.rounds - folder.run(run.record.run_id).state_or_new().rounds_done
         return macs[id(run.model)] * rounds * images / len(sizes)
 

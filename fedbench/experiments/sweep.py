@@ -150,6 +150,7 @@ class Sweep:
             rule=spec.rule,
             claims=spec.claims,
             ordered=spec.ordered,
+            bandwidth=spec.bandwidth,
         )
 
     def _select(self, runs: list[PlannedRun]) -> None:
@@ -165,8 +166,8 @@ class Sweep:
         console.print(announcement, soft_wrap=True)
         if self.missing:
             self._train(console)
-        for run in self.runs if self.plan.scoring.plugged else ():
-            rescore(self.folder.run(run.record.run_id), self.plan.scoring.plugged)
+        for run in self.folder.runs() if self.plan.scoring.plugged else ():
+            rescore(run, self.plan.scoring.plugged)
 
     def _list_runs(self) -> None:
         with first_writing(self.folder.path):

@@ -57,6 +57,11 @@ class Metric(BaseModel, frozen=True):
         text = f"{100 * target:g}%" if self.is_percent else f"{target:g}"
         return text if self == ACCURACY else f"{text} {self.title}"
 
+    def check_target(self, target: float) -> float:
+        if not (self.is_percent or math.isfinite(target)):
+            raise InputError(f"should be a number, not {target}")
+        return check_fraction(target) if self.is_percent else target
+
     def for_classes(self, classes: Sequence[str]) -> "Metric":
         """Spell its class as these classes do, if one of them is that class."""
         for own in classes if self.class_name not in (None, *classes) else ():
@@ -81,8 +86,15 @@ BUILT_IN = {
     )
 }
 ACCURACY, CLIENT_ACCURACY = BUILT_IN["accuracy"], BUILT_IN["client_accuracy"]
+BALANCED_ACCURACY = BUILT_IN["balanced_accuracy"]
 OF_CLIENTS = ("client_accuracy", "worst_tenth_accuracy", "worst_client_accuracy")
 PER_CLASS = ("sensitivity", "specificity")
+
+
+def check_fraction(value: float) -> float:
+    if not 0 < value <= 1:
+        raise InputError(f"should be a fraction above 0 and up to 1 (0.9 for 90%), not {value:g}")
+    return value
 
 
 def find_metric(name: str, plugged: Iterable[Metric] = (), classes: Sequence[str] = ()) -> Metric:

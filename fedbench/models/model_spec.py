@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from fedbench.models import classifier
 from fedbench.models.norms import replace_norms
 from fedbench.models.sharing import calls_any, part_of, shared_parts, with_copies
 from fedbench.models.state_dicts import tensors_of, to_float32
@@ -41,6 +42,7 @@ class ModelSpec:
                 model.eval()(torch.zeros(2, 3, *shape))
         if self._norm:
             replace_norms(model, self._norm)
+        classifier.remember(model, self.head)
         return model.train()
 
     def isolated(self) -> "ModelSpec":

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -70,3 +71,27 @@ def _runs_with(buffers: dict[str, Tensor], model: nn.Module, shape: tuple[int, i
 
 def _refusal(name: str, problem: str) -> InputError:
     return InputError(f"the model's tensor {name} {problem}")
+
+
+def names_in(model: nn.Module, parts: Iterable[str | nn.Module]) -> list[str]:
+    """Return the state-dict names that `local_tensors` means by these names and layers."""
+    state, names = model.state_dict(keep_vars=True), []
+    for part in parts:
+        if isinstance(part, nn.Module):
+            own = set(map(id, part.state_dict(keep_vars=True).values()))
+            names += [name for name, tensor in state.items() if id(tensor) in own]
+        else:
+            names.append(part)
+    return names
+
+
+def is_frozen(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+
+
+def sent_tensors(model: nn.Module, local: Iterable[str]) -> dict[str, Tensor]:
+    """Return what clients send: each tensor once, unless it is local or frozen."""
+    state = {n: t for n, t in model.state_dict(keep_vars=True).items() if torch.is_tensor(t)}
+    kept = {id(state[name]) for name in local if name in state}
+    by_id = {id(t): (n, t) for n, t in state.items() if id(t) not in kept and not is_frozen(t)}
+    return dict(by_id.values())

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedbench.hooks import Algorithm, BoundHooks, overridden_hooks
+from fedbench.hooks.algorithm import Algorithm, BoundHooks, overridden_hooks
 from fedbench.registry.entry import Entry
 from fedbench.registry.idle_code import refuse_idle_code
 from fedbench.registry.options import map_leaves

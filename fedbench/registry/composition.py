@@ -1,4 +1,4 @@
-"""Several algorithms as one, under a name such as a+b. Each hook has one owner."""
+"""Several algorithms as one, under a name such as a+b. Each hook that trains has one owner."""
 
 import inspect
 import re
@@ -7,7 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedbench.hooks import Algorithm, BoundHooks, Extra, own_hooks
+from torch import nn
+
+from fedbench.hooks.algorithm import Algorithm, BoundHooks, own_hooks
+from fedbench.hooks.server import Setting
+from fedbench.hooks.state import Extra
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.entry import Entry
 from fedbench.utils.added import Added
@@ -78,9 +82,17 @@ def _compose(parts: Mapping[str, Algorithm]) -> Algorithm:
     def fedml_arguments() -> dict[str, Any] | None:
         return _merged([part.fedml_arguments() for part in parts.values()])
 
+    def check_setting(setting: Setting) -> str:
+        return " ".join(filter(None, [part.check_setting(setting) for part in parts.values()]))
+
+    def local_tensors(model: nn.Module) -> list[str | nn.Module]:
+        return [each for part in parts.values() for each in part.local_tensors(model)]
+
     hooks = {hook: getattr(part, hook) for part in parts.values() for hook in own_hooks(part)}
-    if "extras" in hooks:
-        hooks["extras"] = extras
+    for merged in (extras, local_tensors):
+        if merged.__name__ in hooks:
+            hooks[merged.__name__] = merged
+    hooks["check_setting"] = check_setting
     hooks |= {"required_recipe": required_recipe, "fedml_arguments": fedml_arguments}
     return BoundHooks(hooks)
 
@@ -88,11 +100,12 @@ def _compose(parts: Mapping[str, Algorithm]) -> Algorithm:
 def _refuse_conflicts(parts: Mapping[str, Algorithm]) -> None:
     owners: dict[str, str] = {}
     for name, part in parts.items():
-        hooks = sorted(own_hooks(part) - {"extras"})
+        hooks = sorted(own_hooks(part) - {"extras", "local_tensors"})
         for claim in (*hooks, *(f"the extra {extra!r}" for extra in part.extras())):
             if (rival := owners.setdefault(claim, name)) != name:
                 raise InputError(f"{rival} and {name} both have {claim}; keep one of them")
-    keeper, server = owners.get("local_tensors"), owners.get("update_server")
+    keeper = next((name for name in parts if "local_tensors" in own_hooks(parts[name])), None)
+    server = owners.get("update_server")
     if keeper and server not in (None, keeper) and _spans_clients(parts[str(server)]):
         raise InputError(
             f"{server} ties every parameter to the server's, and {keeper} keeps some with the "

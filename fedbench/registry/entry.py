@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import pydantic
 
+from fedbench.data.partitions.partition import mislabel
 from fedbench.data.subsets import sample
 from fedbench.metrics.catalog import Metric
 from fedbench.registry.imports import PrivateImports
@@ -148,7 +149,11 @@ def _any_architecture(norm: Literal["bn", "ln", "gn"] | None = None) -> None: ..
 
 
 # Every entry of a kind gets these functions' keyword arguments as options. fedbench applies them.
-_COMMON: dict[Kind, Callable[..., Any]] = {"architecture": _any_architecture, "dataset": sample}
+_COMMON: dict[Kind, Callable[..., Any]] = {
+    "architecture": _any_architecture,
+    "dataset": sample,
+    "partition": mislabel,
+}
 
 
 # The keys are weak, because each run loads its plug-ins anew, and those may hold whole models.

@@ -15,16 +15,16 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from fedbench.hooks import (
+from fedbench.hooks.algorithm import (
     FIRST_HOOKS,
     Algorithm,
-    Server,
-    Visit,
     hook_names,
     is_marked,
     overridden_hooks,
     own_hooks,
 )
+from fedbench.hooks.client import Visit
+from fedbench.hooks.server import Server
 from fedbench.registry.fingerprint import instructions
 from fedbench.registry.sources import code_files
 from fedbench.utils.errors import InputError, unknown
@@ -99,7 +99,7 @@ def _report_uncalled(algorithm: Algorithm, name: str, *, may_be_called: bool) ->
 def _refuse_lost_assignments(function: FunctionType, read: set[str]) -> None:
     for owner, name in _attributes(function, "STORE"):
         if owner in _OWNERS and name not in read:
-            fields = [each.name for each in dataclasses.fields(_OWNERS[owner])]
+            fields = [each.name for each in dataclasses.fields(_OWNERS[owner]) if not each.kw_only]
             if name not in fields and difflib.get_close_matches(name, fields, n=1):
                 problem = unknown(f"attribute of {owner}", name, fields)
                 raise InputError(f"{function.__qualname__} assigns to an {problem}")

@@ -171,7 +171,7 @@ def moving_target(ranking: Ranking, target: float) -> Iterator[Table]:
         if not 0 < each <= 1:
             continue
         rounds = [cell.rounds_to(each) for cell in cells]
-        tms = [number * cell.record.parameters for number, cell in zip(rounds, cells, strict=True)]
+        tms = [n * max(c.record.message_size, 1) for n, c in zip(rounds, cells, strict=True)]
         reached, tau = sum(map(math.isfinite, rounds)), agreement(own, rounds)
         rows.append(
             [

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fedbench.metrics.catalog import ACCURACY
+from fedbench.metrics.predictions import RANKED
 from fedbench.report.cell_result import CellResult
 from fedbench.report.guessing import guessing_score
 from fedbench.report.ranking import UNDECIDED, Ranking, distinct
@@ -23,14 +24,20 @@ def is_unbalanced(cell: CellResult) -> bool:
 
 def answer(cells: Sequence[CellResult], ranking: Ranking, by_client: Ranking | None) -> list[str]:
     """`by_client` is the ranking by client accuracy, if that is shown beside the other."""
-    lines = [_winner(ranking)]
+    lines, boards = [_winner(ranking)], [ranking]
     if by_client:
-        lines = [
-            "Some entries keep a model on each client, so there are two questions.",
-            f"If each client uses its own model on its own data: {_winner(by_client)}",
-            f"If a model must serve the images of all clients: {_winner(ranking)}",
-        ]
-    return [*lines, *_measured_on(cells[0]), *_warnings(cells)]
+        lines, boards = (
+            [
+                "Some entries keep a model on each client, so there are two questions.",
+                f"If each client uses its own model on its own data: {_winner(by_client)}",
+                f"If a model must serve the images of all clients: {_winner(ranking)}",
+            ],
+            [by_client, ranking],
+        )
+    lines += [*_measured_on(cells), *_one_class_warnings(cells)]
+    for board in boards:
+        lines += _warnings([cell.by(board.metric) for cell in cells], board)
+    return lines
 
 
 def notes(cells: Sequence[CellResult], ranking: Ranking) -> Iterator[str]:
@@ -46,8 +53,8 @@ def notes(cells: Sequence[CellResult], ranking: Ranking) -> Iterator[str]:
         yield f"No claim is made of {untested}, since they and the best have unlike seeds."
     if ranking.looks:
         yield (
-            "Only entries that could still be best got more seeds. The verdicts allow for a look "
-            f"at each of {', '.join(map(str, ranking.looks))} seeds."
+            "Only entries that could still be best by their sweep's metric got more seeds. The "
+            f"verdicts allow for a look at each of {', '.join(map(str, ranking.looks))} seeds."
         )
     if math.isfinite(more := ranking.of(rivals[0]).more_seeds):
         yield (
@@ -64,33 +71,33 @@ def _winner(ranking: Ranking) -> str:
     metric, best = ranking.metric, ranking.best
     if not ranking.cells:
         return f"There is no winner, since no federated entry has {metric.title} for all its seeds."
+    if not best and any(cell.can_win for cell in ranking.cells):
+        return "There is no winner, since the entries that led have lost a seed."
     if not best:
         return (
             "There is no winner: every entry predicts one class, or does no better than always "
             "guessing the commonest one."
         )
-    result = f"{metric.title} with {metric.text(best.score)}"
+    score = metric.text(best.score)
     if not (rivals := [cell for cell in _others(ranking) if cell.can_win]):
-        only = "that beats guessing" if _others(ranking) else "to rank"
-        score = metric.text(best.score)
+        only = "that is not barred below" if _others(ranking) else "to rank"
         return f"{best.name} is the only entry {only}. Its {metric.title} is {score}."
     left = [cell for cell in rivals if ranking.of(cell).verdict != "worse"]
-    second = (left or rivals)[0]
-    gap = ranking.of(second).gap
-    lead = gap.mean if gap else metric.sign * (best.score - second.score)
-    if abs(lead) < 1e-12 and left:
-        return f"There is no winner on {metric.title}: {best.name} ties with {second.name}."
-    result += f", {metric.gap_text(lead)} ahead of {second.name}"
+    second, names = (left or rivals)[0], listed([cell.name for cell in left])
+    lead = metric.sign * (best.score - second.score)
+    if (gap := ranking.of(second).gap) and gap.mean > 0:
+        lead = gap.mean
+    ahead = "level with" if abs(lead) < 1e-12 else f"{metric.gap_text(lead)} ahead of"
+    result = f"{metric.title} with {score}, {ahead} {second.name}"
     if not left:
         return f"{best.name} wins on {result}. Every other ranked entry is significantly worse."
     if not ranking.is_tested:
         return f"{best.name} leads on {result}. With one seed, no other entry can be ruled out."
-    names = listed([cell.name for cell in left])
     return f"{best.name} leads on {result}. Seed noise does not rule out {names}."
 
 
-def _measured_on(cell: CellResult) -> Iterator[str]:
-    record, metric = cell.record, cell.metric
+def _measured_on(cells: Sequence[CellResult]) -> Iterator[str]:
+    record, metric = (cell := cells[0]).record, cell.metric
     if not (images := sum(record.test_sizes)):
         return
     text = f"Measured on {count(images, 'test image')} of {record.labels.dataset}."
@@ -101,6 +108,9 @@ def _measured_on(cell: CellResult) -> Iterator[str]:
                 text += " That reaches the target, so rounds and TMS say nothing."
             break
     yield text
+    rounds = {each.rounds_to_target for each in cells if each.can_win}
+    if rounds == {1} and record.settings["train"]["rounds"] > 1:
+        yield f"Every entry reaches {metric.target_text(cell.target)} at once; set a harder target."
     if metric == ACCURACY and is_unbalanced(cell):
         yield (
             "The test classes are unequal, so accuracy can hide a class that is never found. "
@@ -108,16 +118,29 @@ def _measured_on(cell: CellResult) -> Iterator[str]:
         )
 
 
-def _warnings(cells: Sequence[CellResult]) -> Iterator[str]:
+def _one_class_warnings(cells: Sequence[CellResult]) -> Iterator[str]:
     if one_class := [cell.name for cell in cells if cell.predicts_one_class]:
         yield f"Warning: these always predict one class, and cannot win: {listed(one_class)}."
-    if guessing := [c.name for c in cells if c.only_guesses and not c.predicts_one_class]:
-        yield f"Warning: these do not beat that guess, and cannot win: {listed(guessing)}."
     sometimes = [c for c in cells if any(run.predicts_one_class for run in c.done)]
     if names := [cell.name for cell in sometimes if not cell.predicts_one_class]:
         yield f"Warning: with some seeds, these always predict one class: {listed(names)}."
+
+
+def _warnings(cells: Sequence[CellResult], ranking: Ranking) -> Iterator[str]:
+    metric, best = ranking.metric, ranking.best
+    if guessing := [c.name for c in cells if c.only_guesses and not c.predicts_one_class]:
+        yield (
+            f"Warning: these do not beat guessing, and cannot win on {metric.title}: "
+            f"{listed(guessing)}."
+        )
+    barred = [c for c in ranking.cells if c.predicts_one_class and not c.only_guesses]
+    if metric.name in RANKED and barred and not (best and best.score >= barred[0].score):
+        yield (
+            f"{barred[0].name} has the best {metric.title}, {metric.text(barred[0].score)}. It "
+            "orders the images well, and needs another threshold or `class_weights: balanced`."
+        )
     if lacking := [cell.name for cell in cells if len(cell.scores) < len(cell.done)]:
         yield (
-            f"Not ranked, since their runs did not record {cells[0].metric.title}: "
+            f"Not ranked, since their runs did not record {metric.title}: "
             f"{listed(lacking)}. To get it, train them again in another folder."
         )

@@ -17,10 +17,11 @@ class Inequality(str):
 def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
     yield from dict.fromkeys(cell.record.note.strip() for cell in cells if cell.record.note)
     yield from dict.fromkeys(note for cell in cells for note in cell.record.data_notes)
+    yield from dict.fromkeys(filter(None, (cell.record.algorithm_note for cell in cells)))
     seeds = [sorted(run.seed for run in cell.runs) for cell in cells]
     if all(len(each) == 1 for each in seeds):
         yield "One seed an entry: any difference here may be noise."
-    if not cells[0].record.looks:
+    if not all(cell.record.looks for cell in cells):
         yield from _differences("seeds", cells, seeds)
     for name in dict.fromkeys(cell.record.labels.algorithm for cell in cells if cell.is_pooled):
         yield f"{name} is not federated, so it is a reference and is not ranked."

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fedbench.metrics.catalog import ACCURACY, Metric
+from fedbench.metrics.catalog import BALANCED_ACCURACY, Metric
 from fedbench.report.guessing import guessing_score
 from fedbench.report.statistics import BySeed, Estimate, estimate
 from fedbench.spec.schema import Rule
@@ -78,7 +78,8 @@ class CellResult:
     def only_guesses(self) -> bool:
         """Whether it is no better than always guessing the commonest class."""
         if (guess := guessing_score(self.record, self.metric)) is None:
-            return self.metric != ACCURACY and self.by(ACCURACY).only_guesses
+            # Plain accuracy would bar a screening model, which accepts some false alarms.
+            return self.metric != BALANCED_ACCURACY and self.by(BALANCED_ACCURACY).only_guesses
         return self.score <= guess + 1e-12
 
     @property
@@ -152,7 +153,16 @@ class CellResult:
 
     @property
     def tms(self) -> float:
-        return self.record.parameters * self.rounds_to_target
+        rounds = self.rounds_to_target
+        return self.record.message_size * rounds if math.isfinite(rounds) else rounds
+
+    @cached_property
+    def bytes_to_target(self) -> float:
+        """Return the median over seeds of all that was sent, up and down, until the target."""
+        if not math.isfinite(self.rounds_to_target):
+            return self.rounds_to_target
+        ended = (run for run in self.runs if run.state.is_final)
+        return statistics.median(map(StoredRun.bytes_until, ended, self._rounds(self.target)))
 
     @property
     def ended(self) -> int:

@@ -26,14 +26,14 @@ def p_value(p: float) -> str:
 
 
 def rounds(cell: CellResult) -> str:
-    return _to_target(cell, f"{cell.rounds_to_target:g}")
+    return to_target(cell, f"{cell.rounds_to_target:g}")
 
 
 def tms(cell: CellResult) -> str:
-    return _to_target(cell, short(cell.tms))
+    return to_target(cell, short(cell.tms))
 
 
-def _to_target(cell: CellResult, value: str) -> str:
+def to_target(cell: CellResult, value: str) -> str:
     if not cell.ended:
         value = ""
     elif math.isnan(cell.rounds_to_target):

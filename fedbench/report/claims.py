@@ -53,7 +53,9 @@ def claims_table(cells: Sequence[CellResult], sweep_record: SweepRecord) -> Iter
             texts.append(f"{_lead_text(lead, _measure(claim), metric)} {sides}")
         verdict = _verdict(leads, claim.allowance)
         unit = {"rounds": "rounds", "tms": "million"}.get(_measure(claim))
-        unit = unit or ("points" if metric.is_percent else metric.title)
+        unit = unit or (f"points of {metric.title}" if metric.is_percent else metric.title)
+        if verdict == "held" and any(c.predicts_one_class for c in _leaders(own, claim)):
+            verdict, texts = "undecided", [*texts, "the side that is ahead predicts one class"]
         title = f"{claim.claim} ({claim.source})" if claim.source else claim.claim
         details = TableCell(f"{unit}: {'; '.join(texts)}")
         rows.append([TableCell(title), TableCell(verdict, is_best=True), details])
@@ -63,6 +65,13 @@ def claims_table(cells: Sequence[CellResult], sweep_record: SweepRecord) -> Iter
         )
         header = ["claim", "verdict", "lead, ± its 95% interval"]
         yield Table("The planned claims", header, rows, is_headline=True, note=note)
+
+
+def _leaders(cells: Sequence[CellResult], claim: Claim) -> Iterator[CellResult]:
+    records = [cell.record for cell in cells]
+    for first, second in itertools.product(claim.ahead, claim.behind):
+        ahead = {record.settings_id for record, _ in _like_pairs(records, claim, first, second)}
+        yield from (cell for cell in cells if cell.record.settings_id in ahead)
 
 
 def _verdict(leads: Sequence[Lead | None], allowance: float) -> str:

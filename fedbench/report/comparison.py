@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedbench.metrics.catalog import Metric
+from fedbench.metrics.catalog import CLIENT_ACCURACY, OF_CLIENTS, Metric
 from fedbench.report import cell_text
 from fedbench.report.bootstrap import Bootstrap
 from fedbench.report.caveats import Inequality, caveats
@@ -36,6 +36,9 @@ class ComparedEntry:
     @property
     def is_duplicate(self) -> bool:
         return self.cell.computation == self.baseline.computation
+
+    def by(self, metric: Metric) -> "ComparedEntry":
+        return ComparedEntry(self.cell.by(metric), self.baseline.by(metric), self.margin, None)
 
     def lead(self, measure: str = "score") -> Lead:
         return lead_of(side_of(self.cell, measure), side_of(self.baseline, measure))
@@ -82,12 +85,22 @@ class Comparison:
             "equivalent": f"Within {self.metric.gap_text(self.margin)} of",
             "undecided": "Undecided against",
         }
-        for verdict, phrase in phrases.items():
-            if names := [each.cell.name for each in entries if each.verdict() == verdict]:
-                yield f"{phrase} {self.baseline} on {self.metric.title}: {listed(names)}."
         cells = list(dict.fromkeys(c for each in entries for c in (each.cell, each.baseline)))
+        questions = {self.metric: entries}
+        if self.metric.name not in OF_CLIENTS and any(c.record.has_private_models for c in cells):
+            yield "Some entries keep a model on each client. Client accuracy scores those."
+            questions[CLIENT_ACCURACY] = [each.by(CLIENT_ACCURACY) for each in entries]
+        for metric, own in questions.items():
+            for verdict, phrase in phrases.items():
+                if names := [e.cell.name for e in own if e.cell.scores and e.verdict() == verdict]:
+                    yield f"{phrase} {self.baseline} on {metric.title}: {listed(names)}."
+        if lacking := [cell.name for cell in cells if len(cell.scores) < len(cell.done)]:
+            yield f"These did not record {self.metric.title}: {listed(lacking)}."
         if guessing := [c.name for c in cells if c.predicts_one_class or c.only_guesses]:
-            yield f"Warning: these predict one class, or do not beat guessing: {listed(guessing)}."
+            yield (
+                f"Warning: on {self.metric.title}, these predict one class or do not beat "
+                f"guessing: {listed(guessing)}."
+            )
         yield from (note for note in caveats(cells) if isinstance(note, Inequality))
 
     def table(self, entries: Sequence[ComparedEntry]) -> Table:

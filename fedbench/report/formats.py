@@ -16,6 +16,7 @@ from fedbench.report.latex import latex
 from fedbench.report.leaderboards import Report, build_report
 from fedbench.report.table import Table
 from fedbench.store.folders import OutputFolder
+from fedbench.store.records import LOGGED
 from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError
 
@@ -141,6 +142,9 @@ def _records(report: Report) -> Iterator[dict[str, Any]]:
                 **_with_interval("score", cell),
                 **{name: cell.mean_of(name) for name in _LATER_METRICS},
                 "can_win": cell.can_win,
+                "parameters_sent": cell.record.message_size,
+                "bytes_to_target": cell.bytes_to_target,
+                "epsilon": cell.mean_of(LOGGED + "epsilon"),
             }
 
 

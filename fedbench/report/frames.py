@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fedbench.metrics.predictions import NAMES, Predictions
+from fedbench.store.diagnostics import MEASURES
 from fedbench.store.runs import StoredRun
 from fedbench.utils.errors import InputError, unknown
 
+_DIAGNOSED = ("run_id", "round", "layer")
 CLIENT_COLUMNS = ("run_id", "client", "train_images", "test_images", *NAMES)
 
 
@@ -17,6 +19,17 @@ def clients_frame(runs: Iterable[StoredRun]) -> pd.DataFrame:
     frames = [_clients_of(run) for run in runs if run.state.status == "done"]
     whole = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     return whole.reindex(columns=list(CLIENT_COLUMNS))
+
+
+def diagnostics_frame(runs: Iterable[StoredRun]) -> pd.DataFrame:
+    frames = []
+    for run in runs:
+        if stored := run.folder and run.folder.diagnostics(run.state):
+            rows = pd.MultiIndex.from_product([[run.record.run_id], stored.rounds, stored.layers])
+            values = stored.values.transpose(0, 2, 1).reshape(len(rows), -1)
+            frames.append(pd.DataFrame(values, rows.set_names(_DIAGNOSED), MEASURES).reset_index())
+    whole = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    return whole.reindex(columns=[*_DIAGNOSED, *MEASURES])
 
 
 def predictions_frame(run: StoredRun, client: int | str | None) -> pd.DataFrame:
@@ -28,7 +41,7 @@ def predictions_frame(run: StoredRun, client: int | str | None) -> pd.DataFrame:
         )
     models = [Predictions(stored.labels, logits).probabilities for logits in stored.logits]
     if client is not None:
-        probabilities = models[stored.model_of_client[_client_index(run, client)]]
+        probabilities = models[stored.model_of_client[client_index(run, client)]]
     elif len(models) == 1:
         probabilities = models[0]
     else:
@@ -37,7 +50,7 @@ def predictions_frame(run: StoredRun, client: int | str | None) -> pd.DataFrame:
         probabilities[owned] = np.array(models)[
             stored.model_of_client[stored.test_owners[owned]], owned
         ]
-        if len(owned) < len(probabilities):
+        if len(owned) < len(probabilities) and np.count_nonzero(stored.shares) > 1:
             warnings.warn(
                 "the clients have their own models, so an image that no client owns has the mean "
                 "of their probabilities; pass `client` for one model's",
@@ -53,7 +66,7 @@ def _client_names(run: StoredRun) -> list[str]:
     return run.record.client_names or list(map(str, range(clients)))
 
 
-def _client_index(run: StoredRun, client: int | str) -> int:
+def client_index(run: StoredRun, client: int | str) -> int:
     names = _client_names(run)
     if isinstance(client, str):
         if client not in names:

@@ -1,12 +1,13 @@
 """Reading a folder as cells, in the tables within which they may be ranked."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
 from fedbench.metrics.catalog import find_metric
 from fedbench.report.cell_result import CellResult
-from fedbench.spec.schema import Rule, check_target
+from fedbench.spec.schema import Rule
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import RunRecord, SweepRecord
 from fedbench.store.runs import StoredRun
@@ -20,15 +21,23 @@ def judged_by(
     target: float | None = None,
     metric: str | None = None,
     rule: str | None = None,
+    bandwidth: float | None = None,
 ) -> SweepRecord:
     """Return how the latest sweep wanted its runs judged, with the changes that are asked for."""
     record = folder.sweep_record()
-    if target is not None:
-        with at("target"):
-            record.target = check_target(target)
     if metric is not None:
+        record.claims = [  # A claim stays about the metric that it was made for.
+            claim.model_copy(update={"measure": claim.measure or record.metric.name})
+            for claim in record.claims
+        ]
         with at("metric"):
             record.metric = find_metric(metric, record.plugged_metrics)
+    with at("target"):
+        record.target = record.metric.check_target(record.target if target is None else target)
+    if bandwidth is not None:
+        if not 0 < bandwidth < math.inf:
+            raise InputError(f"should be megabits a second, not {bandwidth:g}", "bandwidth")
+        record.bandwidth = bandwidth
     if rule is not None:
         rules: dict[str, Rule] = {name: name for name in get_args(Rule)}
         if rule.casefold() not in rules:

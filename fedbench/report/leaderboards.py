@@ -4,13 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fedbench.metrics.catalog import ACCURACY, BUILT_IN, CLIENT_ACCURACY, OF_CLIENTS, Metric
+from fedbench.metrics.catalog import (
+    ACCURACY,
+    BALANCED_ACCURACY,
+    CLIENT_ACCURACY,
+    OF_CLIENTS,
+    Metric,
+)
 from fedbench.report import analyses, answer, reported
 from fedbench.report.bootstrap import sample_table
 from fedbench.report.caveats import caveats
 from fedbench.report.cell_result import CellResult
 from fedbench.report.claims import claims_table
 from fedbench.report.client_tables import client_table
+from fedbench.report.communication import communication_tables
 from fedbench.report.factorial import complete_factorial
 from fedbench.report.grouping import count_seeds, data_of, group_cells, judged_by, table_titles
 from fedbench.report.ranking import Ranking
@@ -49,8 +56,9 @@ def build_report(
     target: float | None = None,
     metric: str | None = None,
     rule: str | None = None,
+    bandwidth: float | None = None,
 ) -> Report:
-    sweep_record = judged_by(folder, target, metric, rule)
+    sweep_record = judged_by(folder, target, metric, rule, bandwidth)
     runs = read_runs(folder, whole_curve=sweep_record.metric)
     sweep_record.unreadable += count_unreadable(folder, runs)
     return report_on(sweep_record, runs)
@@ -85,7 +93,10 @@ def _section(
         if any(cell.scores for cell in own):
             by_client = Ranking(own)
             tables.append(_scores(own, by_client, ": each client's own model on its own data"))
-    tables += [*analyses.steps(cells, sweep_record.ordered), *_other_leaderboards(cells)]
+    tables += [
+        *analyses.steps(cells, sweep_record.ordered),
+        *_other_leaderboards(cells, sweep_record.bandwidth),
+    ]
     notes = [*answer.notes(cells, ranking), *caveats(cells)]
     for source, some in reported.by_source(cells).items():
         header, *rows = reported.side_by_side(some)
@@ -116,7 +127,7 @@ def _scores(
     )
 
 
-def _other_leaderboards(cells: list[CellResult]) -> Iterator[Table]:
+def _other_leaderboards(cells: list[CellResult], bandwidth: float | None) -> Iterator[Table]:
     first = cells[0]
     goal = first.metric.target_text(first.target) + (", median" if count_seeds(cells) > 1 else "")
     yield matrix(
@@ -124,8 +135,9 @@ def _other_leaderboards(cells: list[CellResult]) -> Iterator[Table]:
     )
     title = f"TMS: parameters × rounds to {goal}"
     yield matrix(title, cells, analyses.tms_cell, lambda cell: cell.tms, with_parameters=True)
+    yield from communication_tables(cells, goal, bandwidth)
     if first.metric == ACCURACY and answer.is_unbalanced(first):
-        balanced = [cell.by(BUILT_IN["balanced_accuracy"]) for cell in cells]
+        balanced = [cell.by(BALANCED_ACCURACY) for cell in cells]
         yield _scores(balanced, Ranking(balanced), ", since the test classes are unequal")
     if any(cell.record.tuning for cell in cells):
         yield matrix(

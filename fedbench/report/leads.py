@@ -43,7 +43,7 @@ def side_of(cell: CellResult, measure: str = "score") -> Side:
     looks = len(cell.record.looks) or 1
     if measure == "score":
         return Side(cell.signed_scores, cell.resolution, cell.has_scores, looks=looks)
-    unit = cell.record.parameters if measure == "tms" else 1
+    unit = cell.record.message_size if measure == "tms" else 1
     scores = {seed: -unit * rounds for seed, rounds in rounds_by_seed(cell).items()}
     is_whole = cell.is_whole and not math.isnan(cell.rounds_to_target)
     resolution = unit * cell.record.settings["train"]["eval_every"]

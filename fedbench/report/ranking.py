@@ -16,9 +16,10 @@ class Ranking:
     """A cell that lost a seed, lacks the metric or is not federated takes no part."""
 
     def __init__(self, cells: Sequence[CellResult]) -> None:
-        self.metric, self.rule, self.looks = cells[0].metric, cells[0].rule, cells[0].record.looks
+        self.metric, self.rule = cells[0].metric, cells[0].rule
+        self.looks = max((cell.record.looks for cell in cells), key=lambda each: (len(each), each))
         ranked = [cell for cell in cells if cell.is_ranked]
-        if self.looks:
+        if self.looks and all(cell.record.looks == self.looks for cell in cells):
             self._standings = _with_one_best(ranked, _sequential(cells, MAX_SEEDS))
         else:
             self._standings = judge(ranked, lambda cell: cell.signed_scores, cells[0].resolution)
@@ -58,7 +59,7 @@ def judge(
         resolution,
         rule=cells[0].rule,
         can_win=list(map(can_win, entries)),
-        looks=len(cells[0].record.looks) or 1,
+        looks=max(len(cell.record.looks) for cell in cells) or 1,
     )
     return _shared(cells, entries, found)
 
@@ -90,11 +91,11 @@ def _sequential(cells: Sequence[CellResult], up_to: int) -> dict[CellResult, Sta
 def _with_one_best(
     ranked: Sequence[CellResult], found: dict[CellResult, Standing]
 ) -> dict[CellResult, Standing]:
-    """Different looks had different leaders. The one that counts has the most seeds."""
+    """Different looks had different leaders. The best is the best of those that are left."""
     left = [cell for cell in ranked if cell.can_win and found[cell].verdict != "worse"]
     if not left:
         return {cell: Standing("no claim") for cell in ranked}
-    best = max(left, key=lambda cell: (len(cell.runs), cell.metric.sign * cell.score))
+    best = max(left, key=lambda cell: cell.metric.sign * cell.score)
 
     def standing(cell: CellResult) -> Standing:
         if cell.computation == best.computation:

@@ -1,6 +1,7 @@
 """Stored runs as data frames and state dicts."""
 
 import copy
+import math
 import os
 import warnings
 from collections.abc import Collection
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fedbench.metrics.catalog import ACCURACY, BUILT_IN, Metric
-from fedbench.report.frames import clients_frame, predictions_frame
+from fedbench.report.frames import client_index, clients_frame, diagnostics_frame, predictions_frame
 from fedbench.report.grouping import check_class, judged_by
+from fedbench.store.diagnostics import MEASURES
 from fedbench.store.folders import OutputFolder, RunFolder
+from fedbench.store.records import LOGGED
 from fedbench.store.runs import StoredRun, read_runs
 from fedbench.utils.errors import InputError, unknown
 
@@ -37,6 +40,7 @@ CURVE_COLUMNS = (
     "bytes_up",
     "bytes_down",
     *_LATER_METRICS,
+    *MEASURES,
 )
 
 
@@ -47,7 +51,7 @@ class Results:
 
     Args:
         folder: The output folder to read.
-        target: The metric's target, from 0 to 1. By default it is that of the latest sweep.
+        target: The metric's target, such as 0.9. By default it is that of the latest sweep.
         metric: The metric that the target is for. By default it is that of the latest sweep.
         only: The ids of the runs to keep. By default all runs are kept.
 
@@ -105,7 +109,8 @@ class Results:
 
         Returns:
             A row for each run and evaluated round, with `run_id`, `round`, the test metrics,
-            `train_loss`, `bytes_up` and `bytes_down`.
+            `train_loss`, `bytes_up`, `bytes_down`, the whole model's diagnostics, and what the
+            algorithm logged.
 
         Example:
             results.curves.pivot(index="round", columns="run_id", values="accuracy").plot()
@@ -118,6 +123,10 @@ class Results:
         for metric in self._other_metrics:
             values = [value for run in self._runs.values() for value in run.curve(metric)]
             columns.setdefault(metric.name, values)
+        states = [run.state for run in self._runs.values()]
+        for column in sorted({c for state in states for c in state.curve if c.startswith(LOGGED)}):
+            name = column if (bare := column.removeprefix(LOGGED)) in columns else bare
+            columns[name] = [value for state in states for value in state.column(column)]
         return pd.DataFrame(columns)
 
     @cached_property
@@ -162,6 +171,19 @@ class Results:
         """
         return clients_frame(self._runs.values())
 
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """How far the clients drift apart, and how well their updates agree.
+
+        Returns:
+            A row for each evaluated round and layer of each run that is done, with `run_id`,
+            `round`, `layer`, `update_norm`, `drift`, `agreement` and `batch_norm_spread`.
+
+        Example:
+            results.diagnostics.groupby(["run_id", "layer"], sort=False).agreement.mean()
+        """
+        return diagnostics_frame(self._runs.values())
+
     def predictions(self, run_id: str, client: int | str | None = None) -> pd.DataFrame:
         """Return a run's final answer for each test image, in the order of the test set.
 
@@ -200,7 +222,7 @@ class Results:
         """
         return copy.deepcopy(self._run(run_id).record.settings)
 
-    def weights(self, run_id: str, client: int | None = None) -> dict[str, "Tensor"]:
+    def weights(self, run_id: str, client: int | str | None = None) -> dict[str, "Tensor"]:
         """Return a run's final global weights, or those of one client.
 
         Tensors that stay with the clients, such as FedBN's BatchNorm layers, are never trained
@@ -208,7 +230,7 @@ class Results:
 
         Args:
             run_id: A value of the column `run_id` in `runs`.
-            client: The index of a client, from 0. By default the global weights are returned.
+            client: A client's name, or its index from 0. By default, the global weights.
 
         Returns:
             A state dict, on the CPU.
@@ -229,6 +251,7 @@ class Results:
         weights = _read_tensors(run, folder.weights_file)
         if client is None:
             return weights
+        client = client_index(run, client) if isinstance(client, str) else client
         first = folder.local_weights_file(0)
         has_local = first.exists() or first.name in run.state.file_digests
         # An algorithm that pools the data has fewer clients with tensors than the partition has.
@@ -254,7 +277,7 @@ def load(
 
     Args:
         folder: The output folder of a sweep, or a site that `fedbench publish` wrote.
-        target: The metric's target, from 0 to 1. By default it is that of the latest sweep.
+        target: The metric's target, such as 0.9. By default it is that of the latest sweep.
         metric: The metric that the target is for. By default it is that of the latest sweep.
 
     Returns:
@@ -302,7 +325,7 @@ def _row(run: StoredRun, target: float, metric: Metric, others: list[Metric]) ->
         "accuracy": run.score(ACCURACY),
         "rounds_to_target": rounds,
         "parameters": record.parameters,
-        "tms": record.parameters * rounds,
+        "tms": record.message_size * rounds if math.isfinite(rounds) else rounds,
         "bytes_up": state.bytes_up,
         "bytes_down": state.bytes_down,
         "accuracy_min": run.final("accuracy_min"),
@@ -321,5 +344,8 @@ def _row(run: StoredRun, target: float, metric: Metric, others: list[Metric]) ->
         "same_as": state.same_as,
         "error": state.error,
         **{name: run.final(name) for name in ("loss", *_LATER_METRICS)},
+        "parameters_sent": record.message_size,
+        "bytes_to_target": run.bytes_until(rounds),
+        "epsilon": run.final(LOGGED + "epsilon"),
     }
     return row | {each.name: run.score(each) for each in others if each.name not in row}

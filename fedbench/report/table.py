@@ -66,7 +66,7 @@ def matrix(
     for name in sorted(by_architecture, key=lambda n: min(map(rank, by_architecture[n].values()))):
         row, own = [TableCell(name)], by_architecture[name]
         if with_parameters:
-            sizes = sorted({cell.record.parameters for cell in own.values()})
+            sizes = sorted({cell.record.message_size for cell in own.values()})
             row.append(TableCell(", ".join(map(short, sizes)), sizes[0]))
         rows.append(row + [shown(own.get(algorithm)) for algorithm in algorithms])
     header = ["architecture", "parameters"] if with_parameters else ["architecture"]

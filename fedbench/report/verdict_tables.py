@@ -132,7 +132,7 @@ def _speed(ranking: Ranking) -> Iterator[Table]:
         return judge(cells, scores, resolution, can_win)
 
     by_rounds = judged(dict.fromkeys(cells, 1))
-    by_tms = judged({cell: cell.record.parameters for cell in cells})
+    by_tms = judged({cell: max(cell.record.message_size, 1) for cell in cells})
     rows = [
         [
             TableCell(cell.name, cell=cell),

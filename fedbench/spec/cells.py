@@ -31,6 +31,7 @@ class Cell:
     algorithm: Choice
     train: Train
     reported: dict[str, float] | None = None
+    gridded: tuple[str, ...] = ()  # The spec's `train.grid` varies these keys.
 
     def matches(self, when: When) -> bool:
         return self.architecture.has_options(when.architecture_options) and all(
@@ -42,7 +43,9 @@ class Cell:
     @property
     def default_ranges(self) -> dict[str, Range]:
         found = {
-            f"train.{name}": span for name, span in OPTIMIZER_RANGES[self.train.optimizer].items()
+            f"train.{name}": span
+            for name, span in OPTIMIZER_RANGES[self.train.optimizer].items()
+            if name not in self.gridded
         }
         for section in ("architecture", "algorithm"):
             choice = getattr(self, section)
@@ -74,8 +77,12 @@ class Cells:
         self.datasets = self._expand_all("dataset")
         self._algorithms = self._expand_all("algorithm")
         self._architectures = self._expand_all("architecture")
-        sizes = [len(self.datasets), len(self._architectures), len(self._algorithms)]
-        sizes.append(len(self._spec.seeds))
+        self._recipes = list(itertools.islice(self._spec.train.variants(), MAX_ENTRIES + 1))
+        if (columns := len(self._algorithms) * len(self._recipes)) > MAX_ENTRIES:
+            raise InputError(
+                f"gives over {MAX_ENTRIES:,} entries; make it smaller", "train", "grid"
+            )
+        sizes = [len(self.datasets), len(self._architectures), columns, len(self._spec.seeds)]
         if math.prod(sizes) > MAX_RUNS:
             raise InputError(
                 f"datasets × architectures × algorithms × seeds is {' × '.join(map(str, sizes))} "
@@ -91,15 +98,17 @@ class Cells:
 
     def cells(self, dataset: Choice, has_clients: bool) -> Iterator[Cell]:
         partition = partition_of(dataset, has_clients)
-        for architecture, algorithm in itertools.product(self._architectures, self._algorithms):
-            cell = Cell(dataset, partition, architecture, algorithm, self._spec.train)
+        for architecture, algorithm, (train, gridded) in itertools.product(
+            self._architectures, self._algorithms, self._recipes
+        ):
+            cell = Cell(dataset, partition, architecture, algorithm, train, gridded=gridded)
             # Excluded cells are matched too, so that their overrides are not reported as unused.
             overridden = replace(self._overridden(cell), reported=self._reported(cell))
             excluded = [n for n, when in enumerate(self._spec.exclude) if cell.matches(when)]
             for index in excluded:
                 self._unused.pop(("exclude", index), None)
             if not excluded:
-                yield overridden
+                yield _with_recipe_in_label(overridden)
 
     def warn_of_unused(self) -> None:
         # These are only warnings, because a study trimmed with --set often has unmatched rules.
@@ -185,3 +194,13 @@ class Cells:
             )
         self._unused_figures.discard(found[0])
         return self._figures[found[0]].model_dump(exclude={*When.model_fields}, exclude_none=True)
+
+
+def _with_recipe_in_label(cell: Cell) -> Cell:
+    """Each value of `train.grid` gets a column of its own, so the algorithm's label shows it."""
+    if not cell.gridded:
+        return cell
+    values = cell.train.model_dump(mode="json", include=set(cell.gridded))
+    own = cell.algorithm.options
+    shown = {f"train.{key}" if key in own else key: values[key] for key in cell.gridded}
+    return replace(cell, algorithm=replace(cell.algorithm, shown=cell.algorithm.shown | shown))

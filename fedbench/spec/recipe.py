@@ -1,12 +1,14 @@
 """The keys under `train`, with their types, bounds and defaults. docs/spec.md explains each."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbench.spec.ranges import Range
-from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.added import Added
+from fedbench.utils.errors import InputError, at, unknown
 from fedbench.utils.validation import StrictModel, as_list, match_key_case
 
 Item = TypeVar("Item")
@@ -73,8 +75,11 @@ def _from_pipeline(given: Any) -> Any:
 class Train(StrictModel):
     rounds: Repeats = 100
     local_epochs: Repeats = 1
+    local_steps: Annotated[Repeats | None, Added(before=None)] = None
     clients_per_round: Count | None = None
+    weighting: Annotated[Literal["examples", "uniform"], Added(before="examples")] = "examples"
     batch_size: Count = 32
+    drop_last: Annotated[bool, Added(before=False)] = False
     micro_batch_size: Count | None = None
     optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: NonNegative = 0.01
@@ -101,6 +106,20 @@ class Train(StrictModel):
     def images_at_once(self) -> int:
         return min(self.micro_batch_size or self.batch_size, self.batch_size)
 
+    def steps(self, examples: int, epochs: int | None = None) -> int:
+        """Count a client's steps in a round, or else in `epochs`."""
+        if epochs is None and self.local_steps:
+            return self.local_steps
+        whole, rest = divmod(examples, self.batch_size)
+        per_epoch = whole if whole and (self.drop_last or not rest) else whole + 1
+        return per_epoch * (self.local_epochs if epochs is None else epochs)
+
+    def images(self, examples: int) -> int:
+        """Count the images that a client trains on in a round."""
+        per_epoch = self.steps(examples, 1)
+        epochs, more = divmod(self.steps(examples), per_epoch)
+        return epochs * min(examples, per_epoch * self.batch_size) + more * self.batch_size
+
     def unmet(self, required: Mapping[str, Any]) -> dict[str, Any]:
         """Return the `required` values that differ from this recipe's."""
         own = self.model_dump()
@@ -109,3 +128,22 @@ class Train(StrictModel):
     def changed_by(self, other: "Train") -> "Train":
         """Return a copy that takes the keys that were set explicitly in `other`."""
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
+
+
+class GriddedTrain(Train):
+    """A spec's own `train`, which may list several values for some keys."""
+
+    grid: dict[str, list[Any]] = Field(default_factory=dict, exclude=True)
+
+    def variants(self) -> Iterator[tuple[Train, tuple[str, ...]]]:
+        """Yield the recipe for each combination, with the keys that vary."""
+        given = {key: getattr(self, key) for key in self.model_fields_set - {"grid"}}
+        with at("train", "grid"):
+            grid = match_key_case(self.grid, Train.model_fields)
+            for key, values in grid.items():
+                if not values:
+                    raise InputError("is empty; list the values to try", key)
+        for values in itertools.product(*grid.values()):
+            with at("train", "grid"):
+                train = Train.check(given | dict(zip(grid, values, strict=True)))
+            yield train, tuple(grid)

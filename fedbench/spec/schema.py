@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from fedbench.metrics.catalog import check_fraction
 from fedbench.spec.ranges import Searched
-from fedbench.spec.recipe import Count, Positive, Train
+from fedbench.spec.recipe import Count, GriddedTrain, Positive, Train
 from fedbench.spec.seeds import Seeds
-from fedbench.utils.errors import InputError
 from fedbench.utils.validation import StrictModel, as_list
 
 Item = TypeVar("Item")
@@ -20,13 +20,7 @@ Ordered = Literal["architectures", "algorithms"]
 SECTIONS = ("train", "architecture", "algorithm")
 
 
-def check_target(target: float) -> float:
-    if not 0 < target <= 1:
-        raise InputError(f"should be a fraction above 0 and up to 1 (0.9 for 90%), not {target:g}")
-    return target
-
-
-Fraction = Annotated[float, AfterValidator(check_target)]
+Fraction = Annotated[float, AfterValidator(check_fraction)]
 AnyNumberOf = Annotated[list[Item], BeforeValidator(as_list), Field(default_factory=list)]
 OneOrMore = Annotated[list[Item], BeforeValidator(as_list), Field(min_length=1)]
 
@@ -148,11 +142,12 @@ class Spec(StrictModel):
     exclude: AnyNumberOf[When]
     seeds: Seeds = Field([0])
     metric: str = "accuracy"
-    target: Fraction = 0.9
+    target: float = 0.9  # The metric decides its bounds.
     rule: Rule = "pooled"
     claims: AnyNumberOf[Claim]
     ordered: Ordered | None = None
-    train: Train = Train()
+    bandwidth: Positive | None = None  # It is in megabits a second.
+    train: GriddedTrain = GriddedTrain()
     overrides: AnyNumberOf[Override]
     reported: Reported | None = None
     tune: Tune = Tune.check({})

@@ -11,6 +11,7 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 from numpy.typing import NDArray
 
+from fedbench.store.diagnostics import StoredDiagnostics
 from fedbench.store.predictions import StoredPredictions
 from fedbench.store.records import DamagedFile, RunRecord, RunState, SweepRecord
 from fedbench.utils.disk import write_atomically
@@ -37,6 +38,10 @@ class RunFolder:
     @property
     def predictions_file(self) -> Path:
         return self.path / "predictions.safetensors"
+
+    @property
+    def diagnostics_file(self) -> Path:
+        return self.path / "diagnostics.safetensors"
 
     def local_weights_file(self, client: int) -> Path:
         """Return a client's file. There are several, so that no step holds all clients at once."""
@@ -88,11 +93,17 @@ class RunFolder:
         return file.is_file() and written in (None, path_digest(file))
 
     def predictions(self, state: RunState) -> StoredPredictions | None:
-        """Return None if the run kept none, or if their file is missing or has changed."""
-        is_kept = self.predictions_file.name in state.file_digests
-        if not (is_kept and self.is_intact(self.predictions_file, state)):
-            return None
-        return StoredPredictions.from_bytes(self.predictions_file.read_bytes())
+        content = self._read_final(self.predictions_file, state)
+        return StoredPredictions.from_bytes(content) if content else None
+
+    def diagnostics(self, state: RunState) -> StoredDiagnostics | None:
+        content = self._read_final(self.diagnostics_file, state)
+        return StoredDiagnostics.from_bytes(content) if content else None
+
+    def _read_final(self, file: Path, state: RunState) -> bytes | None:
+        """Return None if the run kept no such file, or if it is missing or has changed."""
+        is_there = file.name in state.file_digests and self.is_intact(file, state)
+        return file.read_bytes() if is_there else None
 
     def write_final(self, file: Path, content: bytes, state: RunState) -> None:
         write_atomically(file, content)

@@ -14,6 +14,7 @@ from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError
 
 FORMAT = 1
+LOGGED = "logged "  # What an algorithm logs has this before its name in a curve.
 
 Status = Literal["running", "done", "diverged", "failed"]
 
@@ -57,6 +58,7 @@ class SweepRecord(Record):
     rule: Rule = "pooled"
     claims: list[Claim] = Field(default_factory=list)
     ordered: Ordered | None = None
+    bandwidth: float | None = None
     left_out: int = 0  # This counts the superseded runs that a published site omits.
     unreadable: int = 0  # This counts the runs whose records were damaged when it was published.
 
@@ -106,6 +108,9 @@ class RunRecord(Record):
     listed_at: float = 0.0
     position: int = 0  # This is the run's position in the spec of the sweep that listed it.
     parameters: int
+    parameters_sent: int | None = None
+    sends_plain_weights: bool = True  # Otherwise TMS does not tell its bytes.
+    algorithm_note: str = ""
     weights_tag: str | None = None  # It names the pretrained weights, if there are any.
     client_sizes: list[int]
     ks: float
@@ -123,6 +128,11 @@ class RunRecord(Record):
     looks: list[int] = Field(default_factory=list)  # Sequential seeds are judged at these counts.
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
     files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
+
+    @property
+    def message_size(self) -> int:
+        """The parameters that a client sends. The first release counted them all."""
+        return self.parameters if self.parameters_sent is None else self.parameters_sent
 
     def versions(self, kind: str) -> dict[str, str]:
         """Return the version of its architecture or algorithm, or of each part of a composition."""
@@ -169,6 +179,8 @@ class RunState(Record):
     class_accuracy: list[float | None] = Field(default_factory=list)
     class_specificity: list[float | None] = Field(default_factory=list)
     client_accuracies: list[float | None] = Field(default_factory=list)  # Many are not listed.
+    # This is the mean over the rounds, for each layer from the first to the last.
+    layer_agreement: list[float | None] = Field(default_factory=list)
     # These are the versions of the plug-in metrics in the curve.
     metric_versions: dict[str, str] = Field(default_factory=dict)
     environments: list[dict[str, str]] = Field(default_factory=list)

@@ -86,6 +86,13 @@ class StoredRun:
             return math.nan if math.isnan(best[at]) else float(self.state.curve["round"][at])
         return math.inf if self.state.is_final else math.nan
 
+    def bytes_until(self, round_index: float) -> float:
+        """Return what was sent, up and down, until that round. Infinity and NaN are kept."""
+        if not math.isfinite(round_index):
+            return round_index
+        at = self.state.curve["round"].index(round_index)
+        return self.state.column("bytes_up")[at] + self.state.column("bytes_down")[at]
+
     @cached_property
     def _best_so_far(self) -> dict[str, NDArray[np.float64]]:
         return {}
@@ -133,7 +140,12 @@ def read_runs(folder: OutputFolder, *, whole_curve: Metric | None = None) -> lis
             warnings.warn(f"{damage}. Until then it counts as unfinished", stacklevel=1)
             state = RunState()
         if whole_curve:
-            kept = {"round", whole_curve.for_classes(record.classes).column}
+            kept = {
+                "round",
+                "bytes_up",
+                "bytes_down",
+                whole_curve.for_classes(record.classes).column,
+            }
             for name in state.curve.keys() - kept:
                 del state.curve[name][:-1]
         runs.append(StoredRun(record, state, not is_current, home))

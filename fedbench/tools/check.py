@@ -26,7 +26,7 @@ from fedbench.utils.tensors import Tensors, strip_prefix
 from fedbench.utils.validation import as_list
 
 FIXTURE = "fedbench-check"
-RECIPE = {"rounds": 4, "clients_per_round": 2, "batch_size": 4, "lr": 0.01, "momentum": 0}
+RECIPE = {"rounds": 4, "clients_per_round": 5, "batch_size": 4, "lr": 0.01, "momentum": 0}
 
 EntryLike = str | Mapping[str, Any]
 
@@ -42,7 +42,7 @@ def check(
     plugins: Sequence[str | os.PathLike[str]] = (),
     train: Mapping[str, Any] | None = None,
 ) -> None:
-    """Train an algorithm or an architecture on 30 random images, and check its behaviour.
+    """Train an algorithm or an architecture on 60 random images, and check its behaviour.
 
     The checks run on the CPU:
 

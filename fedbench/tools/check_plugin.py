@@ -8,10 +8,10 @@ import fedbench
 
 @fedbench.dataset("fedbench-check")
 def noise() -> fedbench.Dataset:
-    """Random images on three clients of unequal size."""
-    rng, clients = np.random.default_rng(0), np.repeat(range(3), (6, 10, 14))
-    images, labels = rng.integers(0, 256, (36, 32, 32, 3), np.uint8), np.arange(36) % 3
-    return fedbench.Dataset(images[:30], labels[:30], images[30:], labels[30:], clients)
+    """Random images on seven clients of unequal size."""
+    rng, clients = np.random.default_rng(0), np.repeat(range(7), (6, 10, 14, 5, 8, 9, 8))
+    images, labels = rng.integers(0, 256, (66, 32, 32, 3), np.uint8), np.arange(66) % 3
+    return fedbench.Dataset(images[:60], labels[:60], images[60:], labels[60:], clients)
 
 
 @fedbench.architecture("fedbench-check")

@@ -19,6 +19,8 @@ from fedbench.utils.tensors import Tensors
 
 # FedML's clients take plain SGD steps, whatever their settings say.
 RECIPE = {
+    "weighting": "examples",
+    "local_steps": None,
     "optimizer": "sgd",
     "momentum": 0,
     "weight_decay": 0,
@@ -62,14 +64,14 @@ class Simulation:
         for parameter in self._model.parameters():
             parameter.data, parameter.grad = parameter.data.clone(), None
         self.after_first_round: Tensors = {}
-        sizes, train = dict(enumerate(map(len, federation.clients))), self._trainer.recipe
+        sizes, train = dict(enumerate(federation.clients.sizes)), self._trainer.recipe
         own = {
             "training_type": "simulation",
             "backend": "sp",
             "dataset": "custom",
             "federated_optimizer": fedml.constants.FedML_FEDERATED_OPTIMIZER_FEDAVG,
             "client_num_in_total": len(sizes),
-            "client_num_per_round": federation.cohort_size,
+            "client_num_per_round": federation.clients.cohort_size,
             "comm_round": train.rounds,
             "epochs": train.local_epochs,
             "client_optimizer": "sgd",
@@ -119,9 +121,9 @@ class Simulation:
     def _begin_round(self, index: int, *_: object) -> list[int]:
         if index == 1:
             self.after_first_round = self.weights()
-        cohort = self._federation.select_clients(index + 1)
+        cohort = self._federation.server.uniform_cohort(index + 1)
         for client in cohort:
-            examples, visit = self._federation.clients[client], self._loaders[client]
+            examples, visit = self._federation.clients.images[client], self._loaders[client]
             visit.steps = -(-len(examples) // self._trainer.recipe.batch_size)
             visit.batches = (
                 self._trainer.loader.training_batch(batch, rng)[:2]

@@ -20,3 +20,7 @@ def strip_prefix(joined: Tensors, name: str) -> Tensors:
 def as_real(tensor: Tensor) -> Tensor:
     """View a complex tensor as pairs of real numbers. Any other tensor is returned as it is."""
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def copies(tensors: Mapping[str, Tensor]) -> Tensors:
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}

@@ -1,7 +1,9 @@
-"""A partition as a JSON file. docs/store.md describes it."""
+"""A partition as a file, ours or another tool's. docs/store.md describes it."""
 
+import json
+from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
@@ -9,6 +11,7 @@ from pydantic import BaseModel, Field, StrictInt
 
 from fedbench.data.dataset import Dataset
 from fedbench.data.partitions.partition import MAX_CLIENTS, Partition
+from fedbench.data.spreadsheets import read_table
 from fedbench.utils.errors import InputError, at, format_key
 
 FORMAT = 1
@@ -22,6 +25,7 @@ class _Client(BaseModel, extra="forbid"):
     train: Annotated[Numbers, Field(min_length=1)]
     test: Numbers = Field(default_factory=list)
     style: Annotated[list[Channels], Field(min_length=3, max_length=3)] | None = None
+    mislabelled: bool | None = None
 
 
 class _File(BaseModel, extra="forbid"):
@@ -40,12 +44,14 @@ def export(clients: Partition, data: Dataset, file: Path) -> None:
             listed[owner].test.append(image)
     for owner, style in enumerate(() if clients.styles is None else clients.styles):
         listed[owner].style = style.tolist()
+    for owner in () if clients.mislabelled is None else clients.mislabelled:
+        listed[owner].mislabelled = True
     stored = _File(data=data.digest, clients=listed)
     file.write_text(stored.model_dump_json(exclude_none=True) + "\n", encoding="utf-8")
 
 
 def from_file(data: Dataset, path: Path) -> Partition:
-    """The partition that `fedbench inspect --export` wrote."""
+    """The partition in a file, as `fedbench inspect --export` or another tool wrote it."""
     with at("path"):
         stored = _read(path)
         if stored.data not in (None, data.digest):
@@ -56,6 +62,8 @@ def from_file(data: Dataset, path: Path) -> Partition:
         clients.names = [each.name for each in stored.clients]
         if any(tests := [each.test for each in stored.clients]):
             clients.test_owners = _numbers(tests, len(data.y_test), path).owners(len(data.y_test))
+        if any(wrong := [bool(each.mislabelled) for each in stored.clients]):
+            clients.mislabelled = np.flatnonzero(wrong)
         if any(styles := [each.style for each in stored.clients]):
             if not all(styles):
                 raise InputError(f"{path} should have a style for each client, or for none")
@@ -65,7 +73,12 @@ def from_file(data: Dataset, path: Path) -> Partition:
 
 def _read(path: Path) -> _File:
     try:
-        return _File.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        if path.suffix.casefold() in (".csv", ".tsv", ".xlsx"):
+            return _File.model_validate(_from_table(path))
+        content = json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_unique)
+        return _File.model_validate(_in_our_form(content))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a partition ({error}); give JSON or a .csv") from None
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text ({error})") from None
     except pydantic.ValidationError as errors:
@@ -76,6 +89,32 @@ def _read(path: Path) -> _File:
             f"{path} is not a partition ({format_key(first['loc'])} {first['msg']}); the least is "
             '{"clients": [{"name": "north", "train": [0, 2]}]}'
         ) from None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, times in Counter(key for key, _ in pairs).items():
+        if times > 1:
+            raise InputError(f"has {key!r} twice; give each client one list")
+    return dict(pairs)
+
+
+def _in_our_form(content: Any) -> Any:
+    """Other tools save a list of images for each client, in a list or under the client's name."""
+    if isinstance(content, list):
+        content = {str(number): images for number, images in enumerate(content)}
+    if not isinstance(content, dict) or content.keys() & {"clients", "format"}:
+        return content
+    return {"clients": [{"name": name, "train": images} for name, images in content.items()]}
+
+
+def _from_table(path: Path) -> Any:
+    table, images = read_table(path, ["client", "index"]), defaultdict(list)
+    clients, indices = (table.column(name) or {} for name in ("client", "index"))
+    for row, index in indices.items():
+        if not (client := clients[row]) or not index.isdecimal():
+            raise InputError(f"{path}: row {row} needs a client, and an image's number from 0")
+        images[client].append(int(index))
+    return {"clients": [{"name": name, "train": own} for name, own in images.items()]}
 
 
 def _numbers(given: list[list[int]], images: int, path: Path) -> Partition:

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Self
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field
 
 from fedbench.data.dataset import Dataset, Indices
+from fedbench.utils.added import Added
 from fedbench.utils.errors import InputError
-from fedbench.utils.hashing import arrays_digest
+from fedbench.utils.hashing import arrays_digest, digest
 
 MAX_CLIENTS = 100_000
 MAX_CLIENTS_COMPARED = 2000
@@ -27,6 +29,7 @@ class Partition(list[Indices]):
     styles: NDArray[np.float32] | None = None
     # These clients never train. Each has a name, and the indices of its test images.
     test_only: Mapping[str, Indices] = {}
+    mislabelled: Indices | None = None  # These clients hold wrong labels.
 
     @classmethod
     def of(cls, owners: Indices) -> Self:
@@ -44,7 +47,28 @@ class Partition(list[Indices]):
 
     def digest(self) -> str:
         more = [each for each in (self.test_owners, self.styles) if each is not None]
-        return arrays_digest([*self, *more])
+        whole = arrays_digest([*self, *more])
+        return whole if self.mislabelled is None else digest([whole, self.mislabelled.tolist()])
+
+    def labels_as_held(self, data: Dataset) -> Indices:
+        """Return the training labels. A mislabelled client has each class named as the next."""
+        if self.mislabelled is None:
+            return data.y_train
+        is_wrong = np.isin(self.owners(len(data.y_train)), self.mislabelled)
+        return np.asarray((data.y_train + is_wrong) % data.num_classes)
+
+
+def mislabel(
+    clients: Partition,
+    rng: Generator,
+    mislabelled: Annotated[float, Field(ge=0, le=1), Added(before=0)] = 0,
+) -> None:
+    """Give that share of the clients wrong labels. Every partition has this option."""
+    if not mislabelled:
+        return
+    if not (count := round(mislabelled * len(clients))):
+        raise InputError(f"is none of the {len(clients)} clients; raise it", "mislabelled")
+    clients.mislabelled = np.sort(rng.permutation(len(clients))[:count])
 
 
 def check_enough_images(data: Dataset, clients: int, each: int = 1) -> None:

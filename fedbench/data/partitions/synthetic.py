@@ -1,11 +1,12 @@
 """Partitions that are drawn from the seed. Each uses every training image."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field
+from scipy.special import softmax
 
 from fedbench.data.dataset import Dataset, Indices
 from fedbench.data.partitions.partition import (
@@ -15,6 +16,7 @@ from fedbench.data.partitions.partition import (
     check_enough_images,
     mean_ks,
 )
+from fedbench.utils.added import Added
 from fedbench.utils.errors import InputError
 
 KS_TOLERANCE = 0.01
@@ -49,19 +51,43 @@ def dirichlet(
     rng: Generator,
     clients: ClientCount = 10,
     alpha: Alpha = 0.5,
+    by: Annotated[Literal["class", "client"], Added(before="class")] = "class",
+    min_size: Annotated[int, Field(ge=1), Added(before=1)] = 1,
 ) -> Partition:
     """Each class is dealt out in Dirichlet proportions: the lower alpha, the more skew."""
-    check_enough_images(data, clients)
+    check_enough_images(data, clients, min_size)
+    if by == "client":
+        return _dirichlet_by_client(data, rng, clients, alpha)
     owners = np.empty(len(data.y_train), np.int64)
     for members in Partition.of(data.y_train):
         counts = rng.multinomial(len(members), rng.dirichlet(np.full(clients, alpha)))
         owners[rng.permutation(members)] = np.repeat(np.arange(clients), counts)
-    # Redrawing until no client is empty may never end, so each takes an image from the largest.
+    # Redrawing until no client is too small may never end, so each takes from the largest.
     sizes = np.bincount(owners, minlength=clients)
-    for empty in np.flatnonzero(sizes == 0):
+    for small in np.repeat(np.arange(clients), (min_size - sizes).clip(0)):
         largest = sizes.argmax()
-        owners[rng.choice(np.flatnonzero(owners == largest))] = empty
+        owners[rng.choice(np.flatnonzero(owners == largest))] = small
         sizes[largest] -= 1
+    return Partition.of(owners)
+
+
+def _dirichlet_by_client(data: Dataset, rng: Generator, clients: int, alpha: float) -> Partition:
+    """Clients of equal size each draw a mix of classes, as in Hsu et al. (2019)."""
+    left = np.bincount(data.y_train)
+    concentration = np.maximum(alpha * left / left.sum(), 1e-12)
+    counts = np.zeros((clients, len(left)), np.int64)
+    for own, size in zip(counts, np.bincount(np.arange(left.sum()) % clients), strict=True):
+        # A tiny alpha rounds most of a mix to 0, so it is drawn as logarithms.
+        mix = np.log(rng.gamma(concentration + 1)) + np.log(rng.random(len(left))) / concentration
+        while missing := size - own.sum():  # A class that runs out leaves its share to the others.
+            taken = np.minimum(
+                rng.multinomial(missing, softmax(np.where(left, mix, -np.inf))), left
+            )
+            own += taken
+            left -= taken
+    owners = np.empty(len(data.y_train), np.int64)
+    for members, column in zip(Partition.of(data.y_train), counts.T, strict=True):
+        owners[rng.permutation(members)] = np.repeat(np.arange(clients), column)
     return Partition.of(owners)
 
 

@@ -53,7 +53,7 @@ class FastPaths(ExitStack):
 
     def __init__(self, setup: RunSetup, federation: Federation) -> None:
         super().__init__()
-        self._setup, self._cohort_size = setup, federation.cohort_size
+        self._setup, self._cohort_size = setup, federation.clients.cohort_size
         self.worker = federation.worker
         self.taken: list[str] = []
         self.declined: dict[str, str] = {}  # The value says why.

@@ -18,11 +18,13 @@ from fedbench.engine.batches import TrainingBatch
 from fedbench.engine.client import ClientWorker
 from fedbench.engine.fast.parity import Unsupported
 from fedbench.engine.messages import ClientInput
-from fedbench.hooks import Visit
+from fedbench.hooks.algorithm import own_hooks
+from fedbench.hooks.client import Visit
 from fedbench.utils.hashing import seeded_rng
 from fedbench.utils.tensors import Tensors
 
 WARM_UP_STEPS = 3
+_HOST_STATE = ("round", "examples", "steps", "lr", "rates", "client", "log", "swap", "outputs")
 _SCALARS = (bool, int, float, str)
 
 
@@ -34,6 +36,8 @@ def graphed(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]
         raise Unsupported("fp16 changes its loss scale as it goes; use bf16")
     if train.images_at_once < train.batch_size:
         raise Unsupported("a step has several micro-batches")
+    if "train_client" in own_hooks(trainer.algorithm):
+        raise Unsupported("the algorithm trains in phases")
     static_buffers: Tensors = {}
     replays = {len(sample.indices): _record(ClientWorker(trainer, static_buffers), sample)}
     yield ClientWorker(replace(trainer, replays=replays), static_buffers)
@@ -41,8 +45,8 @@ def graphed(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]
 
 def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[TrainingBatch, float], Tensor]:
     trainer = worker.trainer
-    visit, optimizer = worker.begin_visit(sample)
-    visit = _RecordedVisit(**vars(visit))
+    active = worker.begin_visit(sample)
+    visit, optimizer = _RecordedVisit(**vars(active.visit)), active.optimizer
     # These images differ from the sample's, so the parity check shows that inputs reach the graph.
     first = trainer.loader.training_batch(np.roll(sample.indices, 1), seeded_rng(0, "graph"))
     inputs, lr = TrainingBatch(*map(torch.clone, first)), visit.weights.new_zeros(())
@@ -94,7 +98,7 @@ def capture(step: Callable[[], Tensor], device: torch.device) -> tuple[Callable[
 
 class _RecordedVisit(Visit):
     def __getattribute__(self, name: str) -> Any:
-        if name in ("round", "examples", "steps", "lr", "rates"):
+        if name in _HOST_STATE:
             raise Unsupported(f"the algorithm reads visit.{name} in a step")
         return super().__getattribute__(name)
 

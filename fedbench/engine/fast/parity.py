@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedbench.engine.client import ClientWorker
 from fedbench.engine.messages import ClientInput
-from fedbench.hooks import Algorithm
+from fedbench.hooks.algorithm import Algorithm
 from fedbench.utils.hashing import seeded_rng
 from fedbench.utils.randomness import reseed
 from fedbench.utils.tensors import Tensors
@@ -63,10 +63,9 @@ class ParityCheck:
 
     def _gradient(self, worker: ClientWorker) -> Tensor:
         trainer, given = worker.trainer, self.given
-        visit, optimizer = worker.begin_visit(given)
-        worker.model.module.train()
-        reseed(trainer.seed, _PURPOSE)
-        visit.lr = trainer.recipe.lr
-        loss_scale = given.loss_scale.copy() if given.loss_scale else None
-        trainer.step(visit, given.indices, seeded_rng(0, _PURPOSE), optimizer, loss_scale)
-        return visit.gradient.clone()
+        with (active := worker.begin_visit(given)) as visit:
+            worker.model.module.train()
+            reseed(trainer.seed, _PURPOSE)
+            visit.lr, rng = trainer.recipe.lr, seeded_rng(0, _PURPOSE)
+            trainer.step(visit, given.indices, rng, active.optimizer, active.loss_scale)
+            return visit.gradient.clone()

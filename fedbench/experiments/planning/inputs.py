@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from torch import nn
+
 from fedbench.data.audit import findings
 from fedbench.data.dataset import Dataset, Indices
-from fedbench.data.partitions.partition import Partition, mean_ks
+from fedbench.data.partitions.partition import Partition, mean_ks, mislabel
 from fedbench.data.subsets import sample
-from fedbench.hooks import Algorithm, Extra, own_hooks
+from fedbench.experiments.planning.algorithm_plan import AlgorithmPlan, plan_algorithm
+from fedbench.hooks.algorithm import Algorithm
+from fedbench.hooks.state import Extra
 from fedbench.models.measures import count_parameters
 from fedbench.models.model_spec import ModelSpec
 from fedbench.models.sharing import can_change, part_of
@@ -18,6 +22,7 @@ from fedbench.models.state_dicts import refuse_unsupported_tensors, tensors_of
 from fedbench.models.weights import Pretrained
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.options import identity
+from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.choices import Choice
 from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
 from fedbench.utils.hashing import digest, seeded_rng
@@ -55,7 +60,8 @@ class Inputs:
         self._notes: dict[str, list[str]] = {}
         self._splits: dict[str, PlannedPartition] = {}
         self._models: dict[str, PlannedModel | str] = {}  # A string says which input is missing.
-        self._has_local: dict[str, bool] = {}
+        self._algorithm_plans: dict[str, AlgorithmPlan] = {}
+        self._latest_model: tuple[PlannedModel | None, nn.Module] = (None, nn.Module())
 
     def dataset(self, choice: Choice) -> Dataset:
         if (key := _identity(choice)) not in self._datasets:
@@ -88,6 +94,8 @@ class Inputs:
             with at(*partition.key):
                 self._paths.require(partition.options.values())
                 clients = partition.entry.call(partition.options, data=data, rng=rng)
+                options = partition.entry.common_options(partition.options)
+                mislabel(clients, seeded_rng(seed, "mislabelled"), **options)
             self._splits[key] = PlannedPartition(data.y_train, clients)
         return self._splits[key]
 
@@ -115,14 +123,21 @@ class Inputs:
                     raise TypeError("each should be a fedbench.Extra")
         return algorithm
 
-    def has_local(self, choice: Choice, model: PlannedModel) -> bool:
-        """Return whether the algorithm keeps any of this model's tensors on the clients."""
-        if "local_tensors" not in own_hooks(algorithm := self.algorithm(choice)):
-            return False
-        if (key := _identity(choice, id(model))) not in self._has_local:
-            with at(*choice.key), plugin_errors(choice.entry.file, "finding the local tensors"):
-                self._has_local[key] = bool(list(algorithm.local_tensors(model.model_spec.build())))
-        return self._has_local[key]
+    def algorithm_plan(
+        self, choice: Choice, model: PlannedModel, clients: int, cohort_size: int
+    ) -> AlgorithmPlan:
+        if (key := _identity(choice, id(model), clients, cohort_size)) not in self._algorithm_plans:
+            algorithm = self.algorithm(choice)
+            # A user's hook may change the model that it is given.
+            is_trusted = all(
+                is_as_shipped(each.file) for each in choice.entry.parts or [choice.entry]
+            )
+            if not is_trusted or self._latest_model[0] is not model:
+                self._latest_model = (model if is_trusted else None, model.model_spec.build())
+            with at(*choice.key), plugin_errors(choice.entry.file, f"preparing {choice.label!r}"):
+                found = plan_algorithm(algorithm, self._latest_model[1], clients, cohort_size)
+            self._algorithm_plans[key] = found
+        return self._algorithm_plans[key]
 
     def _plan_model(
         self, model_spec: ModelSpec, pretrained: bool | Path, shape: tuple[int, int]
@@ -135,13 +150,15 @@ class Inputs:
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError(f"{model_spec.entry.name} has no parameters to train")
         self._paths.require([pretrained])
-        return PlannedModel(
+        planned = PlannedModel(
             model_spec,
             model_spec.pretrained(model, pretrained) if pretrained else None,
             count_parameters(model),
             model_spec.input_shape(model) or shape,
             was_shared or any(each.is_complex() for each in tensors_of(model).values()),
         )
+        self._latest_model = (planned, model)
+        return planned
 
 
 def _identity(choice: Choice, *context: object) -> str:

@@ -82,6 +82,8 @@ class _Planner:
         plugged = plugged_metrics(self._cells_of_spec.registry)
         with at("metric"):
             metric = find_metric(self._spec.metric, [each.metric for each in plugged])
+        with at("target"):
+            metric.check_target(self._spec.target)
         self._plan = Plan(self._inputs, Scoring(metric, plugged))
         self._tuned = TunedValues(source)
         self._client_guesses: dict[int, float] = {}
@@ -193,7 +195,9 @@ class _Planner:
         ):
             if (duplicate := self._cells.setdefault(mark, cell)) is not cell:
                 pairs = [(getattr(cell, kind), getattr(duplicate, kind)) for kind in KINDS]
-                own, other = next(pair for pair in pairs if pair[0].place != pair[1].place)
+                if not (unlike := [pair for pair in pairs if pair[0].place != pair[1].place]):
+                    raise InputError(problem.format("another of its values"), "train", "grid")
+                own, other = unlike[0]
                 if own.key == other.key:
                     raise InputError(problem.format("another value of its grid"), *own.key)
                 raise InputError(problem.format(format_key(other.key)), *own.key)

@@ -13,7 +13,7 @@ from fedbench.data.partitions.partition import Partition
 from fedbench.engine import optimizers
 from fedbench.engine.batches import DEFAULT_MEAN, DEFAULT_STD
 from fedbench.experiments.planning.inputs import Inputs, PlannedModel, PlannedPartition
-from fedbench.hooks import Algorithm, own_hooks
+from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.registry.isolation import refuse_ambiguous_imports
 from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.cells import KINDS, Cell
@@ -96,6 +96,8 @@ def plan_run(
     )
     algorithm, train = inputs.algorithm(cell.algorithm), _resolve_recipe(cell.train, model)
     _check_cohort(cell, len(split.clients))
+    if train.local_steps and train.local_epochs != 1:
+        raise InputError("replaces local_epochs; keep one of them", "train", "local_steps")
     parts = cell.algorithm.entry.parts or [cell.algorithm.entry]
     refuse_ambiguous_imports([cell.architecture.entry, *parts])
     _check_recipe(cell.algorithm, algorithm, train)
@@ -116,14 +118,18 @@ def plan_run(
         test_groups=None if (groups := data.test_groups) is None else arrays_digest([groups]),
         test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
     )
-    kept = [extra.size for extra in algorithm.extras().values() if extra.scope == "client"]
-    if train.optimizer_state == "keep":
-        kept += [None] * len(optimizers.state_vectors(train))
-    record.has_private_models = has_local = inputs.has_local(cell.algorithm, model)
+    clients = len(split.clients)
+    found = inputs.algorithm_plan(
+        cell.algorithm, model, clients, train.clients_per_round or clients
+    )
+    record.has_private_models = has_local = found.has_local or found.is_personalised
+    record.parameters_sent, record.algorithm_note = found.parameters_sent, found.note
+    record.sends_plain_weights = found.sends_plain_weights
     # A user's `local_tensors` may also change the model that it receives.
     harmless = {"local_tensors"} if is_as_shipped(cell.algorithm.entry.file) else set()
     is_plain = not has_local and own_hooks(algorithm) <= harmless
-    client_bytes = 4 * sum(size or model.parameters for size in kept)
+    vectors = len(optimizers.state_vectors(train)) if train.optimizer_state == "keep" else 0
+    client_bytes = 4 * (found.kept_values + vectors * (1 + found.private_models) * model.parameters)
     return PlannedRun(
         record, cell, data, split.clients, model, train, seed, client_bytes, has_local, is_plain
     )

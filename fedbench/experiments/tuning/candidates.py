@@ -14,7 +14,7 @@ from fedbench.experiments.tuning.holdout import Holdout
 from fedbench.experiments.tuning.objective import Objective
 from fedbench.experiments.tuning.search_space import SearchParameter, spaces
 from fedbench.experiments.tuning.study import StudyPlan
-from fedbench.hooks import own_hooks
+from fedbench.hooks.algorithm import own_hooks
 from fedbench.metrics.catalog import ACCURACY, OF_CLIENTS
 from fedbench.registry.options import plain
 from fedbench.spec.schema import Spec

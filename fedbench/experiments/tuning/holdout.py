@@ -35,6 +35,7 @@ class Holdout:
             smaller, places = self._datasets[content], np.cumsum(~is_held) - 1
             rest = Partition(places[own[~is_held[own]]] for own in clients)
             rest.names, rest.styles = clients.names, clients.styles
+            rest.mislabelled = clients.mislabelled
             if self._by_client and clients.test_owners is not None:
                 rest.test_owners = owners[held]
             self._splits[key] = smaller, PlannedPartition(smaller.y_train, rest)

@@ -113,7 +113,7 @@ def cautions(study: Study) -> Iterator[str]:
         yield f"{plan.title}: every trial diverged; lower the ranges"
         return
     if result_of(best).predicts_one_class:
-        yield f"{plan.title}: every trial predicts one class; tune another metric, such as auroc"
+        yield f"{plan.title}: every trial predicts one class; set class_weights: balanced"
     if plan.objective.name == "rounds-to-target" and not result_of(best).rounds_to_target:
         yield f"{plan.title}: no trial reached the target, so the nearest was chosen"
     for parameter, value in zip(plan.space, study.values(best).values(), strict=True):

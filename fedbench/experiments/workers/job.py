@@ -9,7 +9,8 @@ import torch
 from filelock import Timeout
 
 from fedbench.engine import hardware
-from fedbench.engine.federation import ClientStates, Federation
+from fedbench.engine.clients import ClientStates
+from fedbench.engine.federation import Federation
 from fedbench.engine.run import OnRound, Run
 from fedbench.engine.setup import RunSetup, Scoring
 from fedbench.experiments.planning.run_settings import PlannedRun

@@ -19,6 +19,7 @@ from fedbench.report.client_tables import client_accuracies
 from fedbench.report.grouping import data_of, mean_ks
 from fedbench.report.leaderboards import Report, Section
 from fedbench.report.plots.class_counts import draw_clients
+from fedbench.report.plots.drift import draw_drift
 from fedbench.report.plots.style import COLOURS, MARKERS, wrapped
 from fedbench.report.statistics import estimate, pareto_front
 from fedbench.store.records import RunRecord
@@ -106,6 +107,10 @@ def charts(report: Report, section: Section) -> Iterator[Chart]:
     if served := [cell for cell in section.ranking.cells if len(client_accuracies(cell))]:
         caption = "Each client's accuracy under its own model. Bars mark the mean and worst tenth."
         yield Chart("by-client", caption, partial(_by_client, served[:MAX_ROWS]))
+    if len(diagnosed := _one_algorithm(few.cells)):
+        name = diagnosed[0].record.labels.algorithm
+        caption = f"How the clients' updates part under {name}. An agreement of 1 is one direction."
+        yield Chart("drift", caption, partial(draw_drift, diagnosed, few.look))
     if first.class_counts:
         caption = f"Training images by client and class, for seed {first.settings['seed']}."
         yield Chart("clients", caption, partial(_clients, first))
@@ -115,6 +120,15 @@ def _in_several(sections: Sequence[Section]) -> list[CellResult]:
     cells = [cell for section in sections for cell in section.cells]
     counts = Counter(cell.name for cell in cells)
     return [cell for cell in cells if counts[cell.name] > 1]
+
+
+def _one_algorithm(cells: Sequence[CellResult]) -> list[CellResult]:
+    """Return the diagnosed cells of the first algorithm that has any, since they are alike."""
+    known = [cell for cell in cells if not math.isnan(cell.mean_of("agreement"))]
+    first = min(known, key=lambda cell: cell.record.position, default=None)
+    return [
+        c for c in known if first and c.record.labels.algorithm == first.record.labels.algorithm
+    ]
 
 
 def _labels(cells: Sequence[CellResult], kind: str) -> list[str]:

@@ -30,8 +30,8 @@ class Merged(NamedTuple):
 def merge(folders: Sequence[OutputFolder]) -> Merged:
     """Return the runs, and the number of superseded runs that were left out.
 
-    A run that is in several folders counts once. The first copy that has ended is kept, or else
-    the copy with the most rounds.
+    A run that is in several folders counts once. The ended copy with the most metrics is kept,
+    or else the copy with the most rounds.
     """
     runs: dict[tuple[str, int], StoredRun] = {}
     origins: dict[str, int] = {}
@@ -69,7 +69,8 @@ def merge(folders: Sequence[OutputFolder]) -> Merged:
 
 
 def _progress(run: StoredRun) -> tuple[bool, int]:
-    return run.state.is_final, 0 if run.state.is_final else run.state.rounds_done
+    state = run.state
+    return state.is_final, len(state.curve) if state.is_final else state.rounds_done
 
 
 def _name_apart(runs: Sequence[StoredRun], origins: Mapping[str, int]) -> None:

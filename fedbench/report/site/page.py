@@ -80,7 +80,7 @@ def _environments(cell: CellResult) -> list[dict[str, str]]:
 
 def _for_script(cell: CellResult) -> dict[str, Any]:
     return {
-        "parameters": cell.record.parameters,
+        "parameters": cell.record.message_size,
         "canWin": cell.can_win,
         "mishaps": list(cell_text.failures(cell)),
         "isRecorded": not (cell.ended and math.isnan(cell.rounds_to_target)),

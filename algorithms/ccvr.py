@@ -1,0 +1,57 @@
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+import fedbench
+
+
+def _moments(visit: fedbench.Visit) -> dict[str, Tensor]:
+    """For each class that the client has, the count, sum and products of its features."""
+    features, _, labels = visit.outputs()
+    rows = F.pad(features, (0, 1), value=1)
+    return {str(c): rows[labels == c].T @ rows[labels == c] for c in labels.unique().tolist()}
+
+
+@fedbench.algorithm("ccvr", version=1, citation="Luo et al., 2021, arXiv:2106.05001")
+class CCVR(fedbench.Algorithm):
+    """After the last round, the classifier is retrained on features drawn from class Gaussians."""
+
+    samples: Annotated[int, Field(ge=1, le=10**5)] = 100
+    steps: Annotated[int, Field(ge=1)] = 300
+    head_lr: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 0.3, log=True)] = 0.01
+
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        head = fedbench.classifier(setting.model).weight
+        if not any(head is each for each in setting.sent.values()):
+            raise fedbench.InputError("needs a shared classifier; keep one part")
+        if "encode" in setting.hooks:
+            raise fedbench.InputError("asks clients for more than they encode; keep one part")
+
+    def update_server(self, server: fedbench.Server) -> None:
+        server.weights.add_(server.update)
+        if server.round < server.train["rounds"]:
+            return
+        sums: dict[int, Tensor] = {}
+        for answer in server.ask(range(server.clients), _moments):
+            sums |= {int(c): sums.get(int(c), 0) + each.double() for c, each in answer.items()}
+        features = torch.cat([self._drawn(sums[label]) for label in sorted(sums)]).float()
+        labels = torch.tensor(sorted(sums), device=features.device).repeat_interleave(self.samples)
+        head = fedbench.classifier(server.model)
+        optimizer = torch.optim.SGD(head.parameters(), self.head_lr, momentum=0.9)
+        with torch.enable_grad():
+            for _ in range(self.steps):
+                optimizer.zero_grad()
+                F.cross_entropy(head(features), labels).backward()
+                optimizer.step()
+
+    def _drawn(self, moments: Tensor) -> Tensor:
+        count, mean = moments[-1, -1], moments[-1, :-1] / moments[-1, -1]
+        covariance = (moments[:-1, :-1] - count * mean.outer(mean)) / (count - 1).clamp(1)
+        values, vectors = torch.linalg.eigh(covariance)
+        # Few images give a singular covariance, whose square root would magnify rounding.
+        root: Tensor = vectors * (values.clamp(0) + 1e-3 * values.mean().abs()).sqrt() @ vectors.T
+        return mean + torch.randn(self.samples, len(mean)).to(root) @ root

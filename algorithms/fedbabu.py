@@ -1,0 +1,25 @@
+from typing import Annotated
+
+from pydantic import Field
+from torch import nn
+
+import fedbench
+
+
+@fedbench.algorithm("fedbabu", version=1, citation="Oh et al., 2022, arXiv:2106.06042")
+class FedBABU(fedbench.Algorithm):
+    """The classifier keeps its first weights. Each client fine-tunes the whole model at the end."""
+
+    epochs: Annotated[int, Field(ge=1)] = 1
+    lr_scale: Annotated[float, Field(gt=0), fedbench.Range(0.03, 3, log=True)] = 1.0
+
+    def local_tensors(self, model: nn.Module) -> list[nn.Module]:
+        return [fedbench.classifier(model)]  # It never changes, so it need not be sent.
+
+    @fedbench.hook
+    def train_client(self, visit: fedbench.Visit) -> None:
+        visit.fit(frozen=fedbench.classifier(visit.model).parameters())
+
+    @fedbench.hook
+    def personalise(self, visit: fedbench.Visit) -> None:
+        visit.fit(self.epochs, lr=self.lr_scale * visit.train["lr"])

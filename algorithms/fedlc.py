@@ -1,0 +1,16 @@
+from typing import Annotated
+
+from pydantic import Field
+
+import fedbench
+
+
+@fedbench.algorithm("fedlc", version=1, citation="Zhang et al., 2022, arXiv:2209.00189")
+class FedLC(fedbench.Algorithm):
+    """In training, a class's logit is lowered the more, the fewer images of it a client has."""
+
+    tau: Annotated[float, Field(ge=0), fedbench.Range(0.03, 10, log=True)] = 1.0
+
+    def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
+        margins = self.tau * visit.class_counts.clamp(1e-8) ** -0.25
+        batch.backward(batch.loss(batch.logits() - margins))

@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch.nn import functional as F
+
+import fedbench
+
+
+@fedbench.algorithm("fedntd", version=1, citation="Lee et al., 2022, arXiv:2106.03097")
+class FedNTD(fedbench.Algorithm):
+    """Clients keep the global model's view of each image's wrong classes, by distillation."""
+
+    beta: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+
+    def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
+        teacher, logits = batch.logits(visit.received), batch.logits()
+        others = torch.arange(logits.shape[1] - 1, device=logits.device)
+        wrong = others + (others >= batch.labels[:, None])
+        own, taught = (
+            (each.gather(1, wrong) / self.temperature).log_softmax(1) for each in (logits, teacher)
+        )
+        gap = F.kl_div(own, taught, reduction="batchmean", log_target=True)
+        batch.backward(batch.loss(logits) + self.beta * self.temperature**2 * gap)

@@ -1,0 +1,11 @@
+from torch import nn
+
+import fedbench
+
+
+@fedbench.algorithm("fedper", version=1, citation="Arivazhagan et al., 2019, arXiv:1912.00818")
+class FedPer(fedbench.Algorithm):
+    """FedAvg where the classifier stays with each client."""
+
+    def local_tensors(self, model: nn.Module) -> list[nn.Module]:
+        return [fedbench.classifier(model)]

@@ -1,0 +1,57 @@
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import nn
+from torch.nn import functional as F
+
+import fedbench
+
+
+def _size(model: nn.Module) -> int:
+    """Each class has a row: its features, and then 1 if they are known."""
+    head = fedbench.classifier(model)
+    return head.out_features * (head.in_features + 1)
+
+
+@fedbench.algorithm("fedproto", version=1, citation="Tan et al., 2022, arXiv:2105.00243")
+class FedProto(fedbench.Algorithm):
+    """Clients share no weights, but each class's mean features. The nearest mean is the answer."""
+
+    pull: Annotated[float, Field(ge=0), fedbench.Range(0.03, 10, log=True)] = 1.0
+
+    def local_tensors(self, model: nn.Module) -> list[nn.Module]:
+        if fedbench.classifier(model).bias is None:
+            raise fedbench.InputError("needs a classifier with a bias; choose another architecture")
+        return [model]
+
+    def extras(self) -> dict[str, fedbench.Extra]:
+        return {
+            "prototypes": fedbench.Extra("broadcast", size=_size),
+            "sums": fedbench.Extra("upload", size=_size),
+        }
+
+    def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
+        loss, features = batch.loss_and_features()
+        rows = visit.extras["prototypes"].view(len(visit.class_counts), -1)[batch.labels]
+        gaps = (features - rows[:, :-1]) * rows[:, -1:]
+        batch.backward(loss + self.pull * gaps.square().mean())
+
+    def finish_visit(self, visit: fedbench.Visit) -> None:
+        features, _, labels = visit.outputs()
+        members = F.one_hot(labels, visit.num_classes).T / visit.examples
+        visit.extras["sums"] = (members @ F.pad(features, (0, 1), value=1)).flatten()
+
+    def update_server(self, server: fedbench.Server) -> None:
+        sums = server.extras["sums"].view(fedbench.classifier(server.model).out_features, -1)
+        rows = server.extras["prototypes"].view_as(sums)
+        rows.copy_(torch.where(sums[:, -1:] > 0, sums / sums[:, -1:], rows))
+
+    @fedbench.hook
+    def personalise(self, visit: fedbench.Visit) -> None:
+        # The nearest prototype is a linear rule, so the classifier can hold it.
+        head = fedbench.classifier(visit.model)
+        rows = visit.extras["prototypes"].view(visit.num_classes, -1)
+        is_choice = (visit.class_counts > 0) & (rows[:, -1] > 0)
+        head.weight.copy_(2 * rows[:, :-1] * is_choice[:, None])
+        head.bias.copy_(torch.where(is_choice, -rows[:, :-1].square().sum(1), -1e4))

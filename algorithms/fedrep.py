@@ -1,0 +1,23 @@
+from typing import Annotated
+
+from pydantic import Field
+from torch import nn
+
+import fedbench
+
+
+@fedbench.algorithm("fedrep", version=1, citation="Collins et al., 2021, arXiv:2102.07078")
+class FedRep(fedbench.Algorithm):
+    """Each client first trains its own classifier, and then the shared layers below it."""
+
+    head_epochs: Annotated[int, Field(ge=1)] = 4
+
+    def local_tensors(self, model: nn.Module) -> list[nn.Module]:
+        return [fedbench.classifier(model)]
+
+    @fedbench.hook
+    def train_client(self, visit: fedbench.Visit) -> None:
+        head = set(fedbench.classifier(visit.model).parameters())
+        body = set(visit.model.parameters()) - head
+        visit.fit(self.head_epochs, frozen=body, loss=lambda batch: batch.loss())
+        visit.fit(frozen=head)

@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+import fedbench
+
+
+@fedbench.algorithm("krum", version=1, citation="Blanchard et al., 2017, arXiv:1703.02757")
+class Krum(fedbench.Algorithm):
+    """The server takes the update that lies nearest to the others, or the mean of `keep` such."""
+
+    # These state a threat, so they have no tuning range.
+    faulty: Annotated[int, Field(ge=0)] = 1
+    keep: Annotated[int, Field(ge=1)] = 1
+
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        if setting.cohort_size < (least := max(2 * self.faulty + 3, self.keep)):
+            raise fedbench.InputError(
+                f"needs {least} clients in a round, and has {setting.cohort_size}; lower `faulty` "
+                "or `keep`, or use more clients"
+            )
+
+    @fedbench.hook
+    def aggregate(
+        self, server: fedbench.Server, replies: Iterator[fedbench.Reply]
+    ) -> dict[str, Tensor]:
+        messages = [reply.message for reply in replies]
+        updates = torch.stack([each["update"] for each in messages])
+        distances = torch.stack([(updates - each).square().sum(1) for each in updates])
+        # The nearest to each update is itself, at a distance of 0.
+        scores = distances.sort(1).values[:, : len(updates) - self.faulty - 1].sum(1)
+        chosen = [messages[at] for at in scores.argsort(stable=True)[: self.keep]]
+        return {name: torch.stack([each[name] for each in chosen]).mean(0) for name in chosen[0]}

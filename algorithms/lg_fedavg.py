@@ -1,0 +1,12 @@
+from torch import nn
+
+import fedbench
+
+
+@fedbench.algorithm("lg-fedavg", version=1, citation="Liang et al., 2020, arXiv:2001.01523")
+class LocalGlobal(fedbench.Algorithm):
+    """Each client has its own layers, and only the classifier is averaged."""
+
+    def local_tensors(self, model: nn.Module) -> list[str]:
+        head = set(map(id, fedbench.classifier(model).parameters()))
+        return [n for n, each in model.state_dict(keep_vars=True).items() if id(each) not in head]

@@ -1,0 +1,22 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+import fedbench
+
+
+@fedbench.algorithm("median", version=1, citation="Yin et al., 2018, arXiv:1803.01498")
+class Median(fedbench.Algorithm):
+    """Each value is the median of the clients', which a minority cannot move far."""
+
+    @fedbench.hook
+    def aggregate(
+        self, server: fedbench.Server, replies: Iterator[fedbench.Reply]
+    ) -> dict[str, Tensor]:
+        messages = [reply.message for reply in replies]
+        middle = slice((len(messages) - 1) // 2, len(messages) // 2 + 1)
+        return {
+            name: torch.stack([each[name] for each in messages]).sort(0).values[middle].mean(0)
+            for name in messages[0]
+        }

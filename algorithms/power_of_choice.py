@@ -1,0 +1,35 @@
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+import fedbench
+
+
+def _loss(visit: fedbench.Visit) -> dict[str, Tensor]:
+    _, logits, labels = visit.outputs()
+    return {"loss": F.cross_entropy(logits, labels)}
+
+
+@fedbench.algorithm("power-of-choice", version=1, citation="Cho et al., 2022, arXiv:2010.01243")
+class PowerOfChoice(fedbench.Algorithm):
+    """The server asks `factor` times as many clients for their loss, and trains the highest."""
+
+    factor: Annotated[float, Field(ge=1), fedbench.Range(1, 10, log=True)] = 2.0
+
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        if setting.cohort_size == setting.clients:
+            raise fedbench.InputError("has no choice if all clients train; set clients_per_round")
+        if "encode" in setting.hooks:
+            raise fedbench.InputError("asks clients for more than they encode; keep one part")
+
+    @fedbench.hook
+    def select_clients(self, server: fedbench.Server, rng: np.random.Generator) -> list[int]:
+        sizes = np.array(server.client_sizes)
+        asked = min(round(self.factor * server.cohort_size), server.clients)
+        candidates = rng.choice(server.clients, asked, replace=False, p=sizes / sizes.sum())
+        losses = np.array([float(each["loss"]) for each in server.ask(candidates, _loss)])
+        return list(candidates[np.argsort(-losses, kind="stable")[: server.cohort_size]])

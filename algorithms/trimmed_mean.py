@@ -1,0 +1,35 @@
+from collections.abc import Iterator
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+import fedbench
+
+
+@fedbench.algorithm("trimmed-mean", version=1, citation="Yin et al., 2018, arXiv:1803.01498")
+class TrimmedMean(fedbench.Algorithm):
+    """Each value is the clients' mean, without the share `trim` at each end."""
+
+    trim: Annotated[float, Field(gt=0, lt=0.5), fedbench.Range(0.2, 0.45)] = 0.2
+
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        if not self._cut(setting.cohort_size):
+            problem = f"leaves out none of {setting.cohort_size} clients; raise it, or use more"
+            raise fedbench.InputError(problem, "trim")
+
+    @fedbench.hook
+    def aggregate(
+        self, server: fedbench.Server, replies: Iterator[fedbench.Reply]
+    ) -> dict[str, Tensor]:
+        messages = [reply.message for reply in replies]
+        kept = slice(cut := self._cut(len(messages)), len(messages) - cut)
+        return {
+            name: torch.stack([each[name] for each in messages]).sort(0).values[kept].mean(0)
+            for name in messages[0]
+        }
+
+    def _cut(self, clients: int) -> int:
+        return int(round(self.trim * clients, 9))

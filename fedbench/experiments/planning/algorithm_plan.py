@@ -1,0 +1,45 @@
+"""What an algorithm makes of a model: what is sent, what clients keep, and whether it may run."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from fedbench.hooks.algorithm import Algorithm, own_hooks
+from fedbench.hooks.server import Setting
+from fedbench.hooks.state import size_of
+from fedbench.models.state_dicts import names_in, sent_tensors
+
+# With any of these, more may be sent than the weights, or less.
+_MESSAGE_HOOKS = {"arrange", "encode", "select_clients"}
+
+
+@dataclass(frozen=True)
+class AlgorithmPlan:
+    has_local: bool
+    is_personalised: bool
+    parameters_sent: int
+    sends_plain_weights: bool
+    kept_values: int  # Each client keeps this many in its extras.
+    private_models: int
+    note: str
+
+
+def plan_algorithm(
+    algorithm: Algorithm, model: nn.Module, clients: int, cohort_size: int
+) -> AlgorithmPlan:
+    hooks, extras = frozenset(own_hooks(algorithm)), algorithm.extras().values()
+    local = names_in(model, algorithm.local_tensors(model))
+    sent = sent_tensors(model, local)
+    note = algorithm.check_setting(Setting(model, sent, clients, cohort_size, hooks))
+    trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
+    sizes = [(extra.scope, size_of(extra, model, trained)) for extra in extras]
+    scopes = [scope for scope, _ in sizes]
+    return AlgorithmPlan(
+        has_local=bool(local),
+        is_personalised="personalise" in hooks,
+        parameters_sent=sum(each.numel() for each in sent.values() if each.requires_grad),
+        sends_plain_weights=not (hooks & _MESSAGE_HOOKS or {"upload", "broadcast"} & set(scopes)),
+        kept_values=sum(size for scope, size in sizes if scope in ("client", "model")),
+        private_models=scopes.count("model"),
+        note=str(note or ""),
+    )

@@ -1,0 +1,282 @@
+"""An algorithm: a frozen record of its options, with hooks whose defaults are FedAvg."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from fedbench.data.dataset import Indices
+from fedbench.hooks.client import Batch, Visit
+from fedbench.hooks.server import Reply, Server, Setting
+from fedbench.hooks.state import Extra
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# This list never grows. A later hook counts only under `@hook`, so a helper may have its name.
+FIRST_HOOKS = (
+    *("required_recipe", "fedml_arguments", "arrange", "local_tensors", "extras"),
+    *("compute_gradient", "adjust_gradient", "finish_visit", "adjust_update", "update_server"),
+)
+# These change no training.
+_DESCRIPTIVE_HOOKS = {"required_recipe", "fedml_arguments", "check_setting"}
+
+
+class Algorithm:
+    """The base class of algorithms. Override the hooks in which yours differs from FedAvg.
+
+    Annotated class attributes are the options. State goes in `extras`, never on `self`.
+
+    Example:
+        @fedbench.algorithm("proximal")
+        class Proximal(fedbench.Algorithm):
+            mu: float = 0.01
+
+            def adjust_gradient(self, visit):
+                visit.gradient.add_(visit.weights - visit.received, alpha=self.mu)
+    """
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        # A later hook's default must not hide a helper in a mix-in that is listed after this class.
+        for name in set(hook_names()).difference(FIRST_HOOKS):
+            if getattr(cls, name) is getattr(Algorithm, name):
+                for definition in _definitions(cls, name)[:1]:
+                    setattr(cls, name, definition)
+
+    def required_recipe(self, train: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Say which recipes the algorithm is defined for. Any other is refused before training.
+
+        Args:
+            train: The run's recipe, with the keys of the spec's `train`.
+
+        Returns:
+            The values that some keys must have, such as `{"momentum": 0}`.
+        """
+        return {}
+
+    def check_setting(self, setting: Setting) -> str | None:
+        """Refuse a model or a federation before training, by raising `fedbench.InputError`.
+
+        Args:
+            setting: The model, what is sent of it, and the number of clients.
+
+        Returns:
+            None, or a sentence that leaderboards should show.
+        """
+        return None
+
+    def fedml_arguments(self) -> Mapping[str, Any] | None:
+        """Translate the algorithm for `fedbench crosscheck`.
+
+        Returns:
+            The arguments that make FedML's simulator do the same, or None if none do.
+        """
+        return {} if own_hooks(self) <= {"arrange"} else None
+
+    def arrange(self, clients: list[Indices], rng: Generator) -> list[Indices]:
+        """Choose the images that each client trains on. It is called before the first round.
+
+        Args:
+            clients: For each client, the indices of the training images that it owns.
+            rng: A generator that follows the run's seed.
+
+        Returns:
+            For each client, the indices to train on. The number of clients may change.
+        """
+        return clients
+
+    def local_tensors(self, model: nn.Module) -> Iterable[str | nn.Module]:
+        """Choose the tensors that stay with each client, and are never sent or averaged.
+
+        Args:
+            model: The model, with its initial weights.
+
+        Returns:
+            Names in its state dict, or whole layers.
+        """
+        return ()
+
+    def extras(self) -> Mapping[str, Extra]:
+        """Declare the algorithm's state.
+
+        Returns:
+            An `Extra` for each name that hooks use in `visit.extras` or `server.extras`.
+        """
+        return {}
+
+    def select_clients(self, server: Server, rng: Generator) -> Iterable[int]:
+        """Choose the round's cohort. By default it is drawn uniformly, without replacement.
+
+        Args:
+            server: It has the `cohort_size` that the recipe asks for, and the clients' `reports`.
+            rng: A generator that follows the run's seed and the round.
+
+        Returns:
+            The numbers of one client or more, each once.
+        """
+        return uniform_cohort(server.clients, server.cohort_size, rng)
+
+    def train_client(self, visit: Visit) -> None:
+        """Train one client, by calling `visit.fit()` for each phase.
+
+        Args:
+            visit: The client's visit.
+
+        Example:
+            visit.fit(frozen=fedbench.classifier(visit.model).parameters())
+        """
+        visit.fit()
+
+    def compute_gradient(self, visit: Visit, batch: Batch) -> None:
+        """Compute one step's gradient, by calling `batch.backward(loss)` once or more.
+
+        Args:
+            visit: The client's visit.
+            batch: The step's images, and the functions that run the model on them.
+
+        Example:
+            batch.backward(batch.loss() + 1e-4 * visit.weights.abs().sum())
+        """
+        batch.backward(batch.loss())
+
+    def adjust_gradient(self, visit: Visit) -> None:
+        """Change `visit.gradient` in place, before any clipping and the optimiser's step.
+
+        Args:
+            visit: The client's visit.
+        """
+
+    def finish_visit(self, visit: Visit) -> None:
+        """Write the client's "upload" and "client" extras, after its last step.
+
+        Args:
+            visit: The client's visit, with its trained weights.
+        """
+
+    def adjust_update(self, visit: Visit, update: Tensor) -> None:
+        """Change in place what the client sends.
+
+        Args:
+            visit: The client's visit.
+            update: The client's weights minus those that it received.
+        """
+
+    def encode(self, visit: Visit, message: dict[str, Tensor]) -> Mapping[str, Tensor]:
+        """Turn all that a client would send into what it does send. Its bytes are counted.
+
+        Args:
+            visit: The client's visit.
+            message: Flat vectors: the "update" of the shared parameters, the values of the shared
+                "buffers" and integer "counters", and each upload.
+
+        Returns:
+            The payload: tensors of any names, shapes and types. Nothing else reaches the server.
+        """
+        return message
+
+    def decode(self, payload: dict[str, Tensor], message: dict[str, Tensor]) -> None:
+        """Rebuild a client's message on the server, by assigning to its parts.
+
+        Args:
+            payload: What `encode` returned.
+            message: It starts as the message of a client that changed nothing. Parts of the
+                payload that have the name of one of its parts are already copied in.
+        """
+
+    def aggregate(
+        self, server: Server, replies: Iterator[Reply]
+    ) -> Tensor | Mapping[str, Tensor] | None:
+        """Combine the clients' replies. Each client trains when its reply is asked for.
+
+        Args:
+            server: The server, before the round's update.
+            replies: One for each client of the cohort. `list(replies)` keeps all in memory.
+
+        Returns:
+            The update, or parts of a message by name. Any other part gets the weighted mean.
+
+        Example:
+            return torch.stack([reply.update for reply in replies]).median(0).values
+        """
+        return None
+
+    def update_server(self, server: Server) -> None:
+        """Move the global weights in place, once the cohort's updates are aggregated.
+
+        Args:
+            server: The global weights, the aggregated update and the server's extras.
+
+        Example:
+            server.weights.add_(server.update, alpha=self.server_lr)
+        """
+        server.weights.add_(server.update)
+
+    def personalise(self, visit: Visit) -> None:
+        """Make `visit.model` the client's own, before that is scored or saved.
+
+        Nothing that it changes is sent, or kept for the next round. Here `visit.fit()` uses the
+        plain loss and a constant learning rate.
+
+        Args:
+            visit: The client, with the latest global model and its own state.
+        """
+
+
+def uniform_cohort(clients: int, cohort_size: int, rng: Generator) -> list[int]:
+    return sorted(rng.permutation(clients)[:cohort_size].tolist())
+
+
+def hook(method: Method) -> Method:
+    """Mark a method of an algorithm as a hook, so that a wrong name is an error.
+
+    The hooks of the first release work without it. Any later hook needs it, so that a helper
+    method which happens to have that hook's name stays a helper.
+
+    Args:
+        method: A method that has the name of one of `Algorithm`'s hooks.
+
+    Example:
+        @fedbench.hook
+        def update_server(self, server): ...
+    """
+    vars(getattr(method, "__func__", method))["_is_fedbench_hook"] = True
+    return method
+
+
+def hook_names() -> list[str]:
+    return [name for name in vars(Algorithm) if not name.startswith("_")]
+
+
+class BoundHooks(Algorithm):
+    """An algorithm as the engine sees it: its own hooks, and none of its options or helpers."""
+
+    def __init__(self, hooks: Mapping[str, Callable[..., Any]]) -> None:
+        vars(self).update(hooks)
+
+
+def is_marked(algorithm_class: type, name: str) -> bool:
+    """Whether the method, or one that it overrides, is under `@hook`."""
+    methods = (getattr(each, "__func__", each) for each in _definitions(algorithm_class, name))
+    return any(hasattr(method, "_is_fedbench_hook") for method in methods)
+
+
+def overridden_hooks(algorithm: Algorithm) -> dict[str, Callable[..., Any]]:
+    if isinstance(algorithm, BoundHooks):
+        return dict(vars(algorithm))
+    return {
+        name: getattr(algorithm, name)
+        for name in hook_names()
+        if getattr(type(algorithm), name) is not getattr(Algorithm, name) or name in vars(algorithm)
+        if name in FIRST_HOOKS or is_marked(type(algorithm), name)
+    }
+
+
+def own_hooks(algorithm: Algorithm) -> set[str]:
+    """The names of the hooks that make it train otherwise than FedAvg."""
+    return overridden_hooks(algorithm).keys() - _DESCRIPTIVE_HOOKS
+
+
+def _definitions(algorithm_class: type, name: str) -> list[object]:
+    bases = (base for base in algorithm_class.__mro__ if base is not Algorithm)
+    return [vars(base)[name] for base in bases if name in vars(base)]

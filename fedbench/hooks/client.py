@@ -1,0 +1,119 @@
+"""What the hooks of a client are given."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from fedbench.hooks.state import AssignedInPlace, unavailable
+
+
+class Outputs(NamedTuple):
+    """A model's answers to a client's training images. Each has a row for each image."""
+
+    features: Tensor
+    logits: Tensor
+    labels: Tensor
+
+
+class Fit(Protocol):
+    def __call__(
+        self,
+        epochs: int | None = None,
+        *,
+        frozen: Iterable[Tensor] = (),
+        loss: Callable[["Batch"], Tensor] | None = None,
+        lr: float | None = None,
+    ) -> None: ...
+
+
+@dataclass
+class Visit(AssignedInPlace):
+    """One client's local training in one round, as the client's hooks see it.
+
+    Attributes:
+        model: The client's model.
+        weights: Its trainable parameters, which are views of this vector. A loss may use either.
+        gradient: The gradient of the current step.
+        received: The weights at the start of the visit. Do not change them.
+        extras: The "broadcast" (read only), "client" and "upload" vectors, by name.
+        split: A function that cuts a vector into views, one for each parameter.
+        round: The round, counted from 1.
+        examples: How many images the client trains on.
+        train: The recipe, which has the keys of the spec's `train`.
+        lr: The learning rate of the current step. A hook of the step may assign another.
+        rates: The learning rate of each step so far.
+        client: The client's number, from 0.
+        class_counts: How many of its images have each class, as floats.
+        fit: `fit(epochs, frozen=parameters, loss=function, lr=rate)` trains the model, with an
+            optimiser of its own for each call. All arguments are optional. With `loss`, a
+            function of the batch, the algorithm's hooks of a step are not called.
+        swap: `swap(name)` exchanges the model with the private one of that "model" extra. A
+            second call swaps them back.
+        outputs: `outputs()` runs the model on all the client's images, without augmentation,
+            dropout or gradient. It returns their `features`, `logits` and `labels`.
+        log: `log(name, value)` adds a number to the run's curves, as a mean over the calls and
+            over the clients.
+    """
+
+    model: nn.Module
+    weights: Tensor
+    gradient: Tensor
+    received: Tensor
+    extras: dict[str, Tensor]
+    split: Callable[[Tensor], tuple[Tensor, ...]]
+    round: int
+    examples: int
+    train: Mapping[str, Any]
+    lr: float = 0.0
+    rates: list[float] = field(default_factory=list)
+    _: KW_ONLY
+    client: int = 0
+    class_counts: Tensor = field(default_factory=lambda: torch.zeros(0))
+    fit: Fit = unavailable
+    swap: Callable[[str], None] = unavailable
+    outputs: Callable[[], Outputs] = unavailable
+    log: Callable[[str, float | Tensor], None] = unavailable
+
+    @cached_property
+    def num_classes(self) -> int:
+        """How many classes the data has."""
+        return len(self.class_counts)
+
+    @property
+    def steps(self) -> int:
+        """How many optimiser steps the visit has taken so far."""
+        return len(self.rates)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One training batch, as `Algorithm.compute_gradient` sees it.
+
+    Features are what the model's classifier is given, with a row for each image.
+
+    Attributes:
+        images: The augmented and normalised images.
+        labels: Their classes, before any mixup or CutMix.
+        loss: `loss()` runs the model, and returns its cross-entropy. `loss(logits)` gives that of
+            other logits.
+        backward: `backward(loss)` replaces `visit.gradient` with the gradient of `loss`.
+        loss_and_features: `loss_and_features()` is `loss()`, with the features of that pass.
+        features: `features(weights)` gives the features under other weights. It uses no dropout,
+            keeps no gradient and leaves the model as it was.
+        logits: `logits()` runs the model. `logits(weights)` runs it as `features` does.
+        logits_and_features: `logits_and_features()` is `logits()`, with the features of that pass.
+    """
+
+    images: Tensor
+    labels: Tensor
+    loss: Callable[..., Tensor]
+    backward: Callable[[Tensor], None]
+    loss_and_features: Callable[[], tuple[Tensor, Tensor]]
+    features: Callable[[Tensor], Tensor]
+    _: KW_ONLY
+    logits: Callable[..., Tensor] = unavailable
+    logits_and_features: Callable[[], tuple[Tensor, Tensor]] = unavailable

@@ -1,0 +1,108 @@
+"""What the hooks of the server are given."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from fedbench.hooks.client import Visit
+from fedbench.hooks.state import AssignedInPlace, unavailable
+
+Question = Callable[[Visit], Mapping[str, Tensor]]
+
+
+@dataclass
+class Server(AssignedInPlace):
+    """The server in one round, as its hooks see it.
+
+    The cohort is the round's clients. Its means are weighted as `train.weighting` says.
+
+    Attributes:
+        weights: The global weights. `update_server` changes them in place.
+        update: The cohort's mean of (a client's weights - the global weights), or what `aggregate`
+            returned. Before `update_server` it is zero.
+        extras: The "server" and "broadcast" vectors by name, and in `update_server` the mean of
+            each "upload".
+        round: The round, counted from 1.
+        cohort_size: How many clients train in this round.
+        clients: How many clients there are.
+        cohort_share: The cohort's share of all the clients' weight.
+        train: The recipe, which has the keys of the spec's `train`.
+        client_sizes: How many images each client trains on.
+        reports: The `round` and `loss` of each client's latest visit, and what it logged. Each is
+            a vector over all the clients, with NaN for one that has not reported. Read only.
+        split: A function that cuts a vector into views, one for each parameter.
+        ask: `ask(clients, question)` sends the model to these clients, and yields each one's
+            `question(visit)`, a dict of tensors. The bytes of both are counted.
+        batches: `batches()` yields (images, labels) for one epoch over the server's own images,
+            which are those that `arrange` gave to no client.
+        log: `log(name, value)` adds a number to the run's curves.
+    """
+
+    weights: Tensor
+    update: Tensor
+    extras: dict[str, Tensor]
+    round: int
+    cohort_size: int
+    clients: int
+    cohort_share: float
+    _: KW_ONLY
+    train: Mapping[str, Any] = field(default_factory=dict)
+    client_sizes: Sequence[int] = ()
+    reports: Mapping[str, Tensor] = field(default_factory=dict)
+    split: Callable[[Tensor], tuple[Tensor, ...]] = unavailable
+    ask: Callable[[Iterable[int], Question], Iterator[dict[str, Tensor]]] = unavailable
+    batches: Callable[[], Iterator[tuple[Tensor, Tensor]]] = unavailable
+    log: Callable[[str, float | Tensor], None] = unavailable
+    _load_model: Callable[[], nn.Module] = unavailable
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """The global model, in evaluation mode. Its parameters are views of `weights`."""
+        return self._load_model()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the server got from one client, as `Algorithm.aggregate` sees it.
+
+    Attributes:
+        client: The client's number, from 0.
+        examples: How many images it trained on.
+        share: Its weight in the cohort's mean. The shares add up to 1.
+        loss: Its mean training loss.
+        message: Its "update", its "buffers" and each of its uploads, by name.
+    """
+
+    client: int
+    examples: int
+    share: float
+    loss: Tensor
+    message: dict[str, Tensor]
+
+    @property
+    def update(self) -> Tensor:
+        """The client's weights minus the global ones."""
+        return self.message["update"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A run that is about to be trained, as `Algorithm.check_setting` sees it.
+
+    Attributes:
+        model: The model, with random weights. Do not change it.
+        sent: The part of its state dict that clients send: all that is neither local nor frozen.
+        clients: How many clients the partition has.
+        cohort_size: How many of them train in a round.
+        hooks: The hooks that the algorithm overrides, with those of the other parts of a
+            composition.
+    """
+
+    model: nn.Module
+    sent: Mapping[str, Tensor]
+    clients: int
+    cohort_size: int
+    hooks: frozenset[str]

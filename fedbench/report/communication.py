@@ -1,0 +1,53 @@
+"""The boards of what is really sent: bytes and time to the target, and the privacy spent."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from rich.filesize import decimal
+
+from fedbench.report import cell_text
+from fedbench.report.cell_result import CellResult
+from fedbench.report.table import Table, TableCell, matrix
+from fedbench.store.records import LOGGED
+from fedbench.utils.text import duration
+
+
+def communication_tables(
+    cells: Sequence[CellResult], goal: str, bandwidth: float | None
+) -> Iterator[Table]:
+    def board(
+        title: str, cost: Callable[[CellResult], float], show: Callable[[float], str]
+    ) -> Table:
+        def table_cell(cell: CellResult) -> TableCell:
+            text = show(value) if math.isfinite(value := cost(cell)) else ""
+            return TableCell(cell_text.to_target(cell, text), value)
+
+        return matrix(title, cells, table_cell, cost)
+
+    if bandwidth or not all(cell.record.sends_plain_weights for cell in cells):
+        table = board(f"Bytes to {goal}", lambda c: c.bytes_to_target, lambda n: decimal(round(n)))
+        yield replace(table, note="Up and down, over all clients. TMS counts only parameters.")
+    if bandwidth:
+        title = f"Transfer time at {bandwidth:g} Mbit/s to {goal}"
+        table = board(title, lambda cell: _seconds(cell, bandwidth), _time)
+        note = "Each client has such a link of its own. Computing and latency are not counted."
+        yield replace(table, note=note)
+    if any(not math.isnan(_epsilon(cell).value or 0) for cell in cells):
+        table = matrix("Privacy spent: epsilon after the last round", cells, _epsilon)
+        yield replace(table, is_headline=True, note="Lower is more private.")
+
+
+def _seconds(cell: CellResult, megabits: float) -> float:
+    clients = cell.runs[0].state.clients or len(cell.record.client_sizes)
+    cohort = min(cell.record.settings["train"].get("clients_per_round") or clients, clients)
+    return 8 * cell.bytes_to_target / cohort / (megabits * 1e6)
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 60 else duration(seconds)
+
+
+def _epsilon(cell: CellResult) -> TableCell:
+    value = cell.mean_of(LOGGED + "epsilon")
+    return TableCell("no guarantee" if math.isnan(value) else f"{value:.2f}", value)

@@ -1,0 +1,202 @@
+"""The algorithms that use the later hooks, against their float64 oracles."""
+
+import math
+from pathlib import Path
+
+import dp_accounting
+import method_oracles as oracles
+import numpy as np
+import pytest
+import torch
+from helpers import NO_NORM, ROOT, forbid_training, largest_gap, make_arrays, only_weights
+from oracle import as_input
+from test_algorithms import BASE, BATCH_NORM, DEVICES, FROM_START, PARAMETERS, SHARED
+
+import fedbench
+from fedbench.registry.lookup import Registry, reserved_names
+
+METHODS = {
+    "fedavg": (oracles.Plain, {}),
+    "local": (oracles.Alone, {}),
+    "finetune": (oracles.Finetune, {"epochs": 2, "lr_scale": 0.5}),
+    "silobn": (oracles.SiloBN, {}),
+    "fedper": (oracles.FedPer, {}),
+    "fedrep": (oracles.FedRep, {"head_epochs": 2}),
+    "fedbabu": (oracles.FedBABU, {"epochs": 1, "lr_scale": 0.5}),
+    "lg-fedavg": (oracles.LocalGlobal, {}),
+    "ditto": (oracles.Ditto, {"pull": 0.5}),
+    "apfl": (oracles.APFL, {"alpha": 0.6, "private_lr": 0.3}),
+    "fedrod": (oracles.FedRoD, {"gamma": 1.0, "private_lr": 0.1}),
+    "fedproto": (oracles.FedProto, {"pull": 2}),
+    "fedlc": (oracles.FedLC, {"tau": 1.5}),
+    "fedrs": (oracles.FedRS, {"alpha": 0.3}),
+    "fedntd": (oracles.FedNTD, {"beta": 3, "temperature": 2}),
+    "feddecorr": (oracles.FedDecorr, {"beta": 0.03}),
+    "ccvr": (oracles.CCVR, {"samples": 20, "steps": 10, "head_lr": 0.05}),
+    "fedexp": (oracles.FedExP, {"eps": 1e-4}),
+    "median": (oracles.Median, {}),
+    "trimmed-mean": (oracles.TrimmedMean, {"trim": 0.2}),
+    "krum": (oracles.Krum, {"faulty": 1, "keep": 2}),
+    "power-of-choice": (oracles.PowerOfChoice, {"factor": 1.2}),
+    "topk": (oracles.TopK, {"fraction": 0.1}),
+    "qsgd": (oracles.QSGD, {"bits": 4}),
+    "dp-fedavg+silobn": (oracles.Private, {"clip": 0.1, "noise_multiplier": 0.2}),
+    "fedadam": (
+        oracles.FlowerAdam,
+        {"server_lr": 0.02, "tau": 0.01, "zero_start": True, "bias_correction": True},
+    ),
+}
+RECIPES = {
+    "sgd": {"clients_per_round": 6, "weight_decay": 0.05, "drop_last": True},
+    "adamw": {"clients_per_round": 5, "optimizer": "adamw", "lr": 0.01, "local_steps": 3},
+}
+WHOLE = SHARED + BATCH_NORM
+
+
+@pytest.fixture
+def arrays(spec):
+    """Seven unequal clients, of which some lack a class."""
+    arrays = make_arrays()
+    order = np.argsort(arrays["y_train"] + np.random.default_rng(0).normal(0, 0.5, 60))
+    arrays["client_train"][order] = np.repeat(range(7), (5, 12, 8, 11, 4, 14, 6))
+    np.savez("data.npz", **arrays)
+    return arrays
+
+
+def entry(name):
+    return {"name": name} | METHODS[name][1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("name", METHODS)
+def test_every_model_matches_the_oracle(sweep, start, arrays, name, recipe, device):
+    if device == "cuda" and name in ("qsgd", "dp-fedavg+silobn"):
+        pytest.skip("the oracle draws from the CPU's generator")
+    train = BASE | RECIPES[recipe] | {"eval_every": 3}
+    train |= {"weighting": "uniform"} if recipe == "adamw" and name != "fedproto" else {}
+    results = sweep(architectures=FROM_START, algorithms=[entry(name)], train=train, device=device)
+    oracle, run = METHODS[name][0](start, arrays, entry(name), train), results.runs.iloc[0]
+    assert largest_gap(only_weights(results), oracle.server.state_dict()) < 1e-5
+    images, labels, own = as_input(arrays["x_test"]), torch.from_numpy(arrays["y_test"]), []
+    for client in range(7):
+        model = oracle.personal(client).eval()
+        assert largest_gap(results.weights(run.run_id, client), model.state_dict()) < 1e-5
+        is_right = (model(images).argmax(1) == labels).double()
+        by_class = torch.stack([is_right[labels == c].mean() for c in range(3)])
+        own.append(float(by_class @ oracle.counts(client) / oracle.counts(client).sum()))
+    assert list(results.clients.accuracy) == pytest.approx(own)
+    assert (run.client_accuracy, run.worst_client_accuracy) == pytest.approx(
+        (np.mean(own), min(own))
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "fedavg"])
+def test_each_oracle_differs_from_fedavg(start, arrays, name):
+    train = BASE | RECIPES["sgd"]
+    plain, own = (METHODS[n][0](start, arrays, entry(n), train) for n in ("fedavg", name))
+    assert largest_gap(plain.personal(1).state_dict(), own.personal(1).state_dict()) > 1e-3
+
+
+def test_every_later_built_in_has_an_oracle_and_is_short():
+    later = [
+        e for e in Registry().entries("algorithm") if e.name not in reserved_names()["algorithm"]
+    ]
+    assert {each.name for each in later} <= {name.partition("+")[0] for name in METHODS}
+    assert max(len(each.file.read_text("utf-8").splitlines()) for each in later) < 60
+    assert all(each.citation for each in later if each.name != "local")
+    harness = "".join(file.read_text("utf-8") for file in (ROOT / "fedbench").rglob("*.py"))
+    assert [e.name for e in later if f'"{e.name}"' in harness and e.name != "local"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", METHODS)
+def test_each_passes_the_check(name):
+    fedbench.check(algorithm=entry(name))
+
+
+def test_personalising_leaves_the_global_model_and_its_score_alone(sweep):
+    results = sweep(algorithms=["fedavg", "finetune", "ditto"])
+    first, *others = map(results.weights, results.runs.run_id)
+    assert [largest_gap(first, each) for each in others] == [0, 0]
+    assert results.runs.loss.nunique() == results.runs.bytes_up.nunique() == 1
+    (answers,) = {results.predictions(each).to_json() for each in results.runs.run_id}
+    assert results.predictions(results.runs.run_id[2], 0).to_json() != answers
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "up", "down", "parameters"),
+    [
+        ("local", 0, 0, 0),
+        ("fedper", 5 * (WHOLE - 51 * 4), 5 * (WHOLE - 51 * 4), PARAMETERS - 51),
+        ("fedproto", 5 * 3 * 17 * 4, 5 * 3 * 17 * 4, 0),
+        ("topk", 5 * (17 * 5 + 2 + 8 * 4 + 8), 5 * WHOLE, PARAMETERS),
+        ("qsgd", 5 * (256 + 4 + 8 * 4 + 8), 5 * WHOLE, PARAMETERS),
+        ("power-of-choice", 5 * WHOLE + 6 * 4, 6 * WHOLE, PARAMETERS),
+    ],
+)
+def test_bytes_are_those_of_the_payload(sweep, arrays, algorithm, up, down, parameters):
+    train = {"rounds": 2, "clients_per_round": 5}
+    run = sweep(algorithms=[entry(algorithm)], train=train).runs.iloc[0]
+    assert (run.bytes_up, run.bytes_down, run.parameters_sent) == (2 * up, 2 * down, parameters)
+
+
+@pytest.mark.parametrize("cohort", [2, 3])
+def test_epsilon_is_the_accountants(sweep, cohort):
+    private = {"name": "dp-fedavg", "noise_multiplier": 8, "clip": 0.01}
+    train = {"clients_per_round": cohort}
+    results = sweep("out", architectures=NO_NORM, algorithms=[private, "fedavg"], train=train)
+    accountant = dp_accounting.rdp.RdpAccountant(
+        None, dp_accounting.NeighboringRelation.REPLACE_ONE
+    )
+    noise = dp_accounting.GaussianDpEvent(4)
+    event = noise if cohort == 3 else dp_accounting.SampledWithoutReplacementDpEvent(3, 2, noise)
+    expected = [accountant.compose(event).get_epsilon(1e-5) for _ in range(3)]
+    assert list(results.curves.epsilon[:3]) == pytest.approx(expected)
+    assert list(results.runs.epsilon) == pytest.approx([expected[-1], math.nan], nan_ok=True)
+    assert f"| {expected[-1]:.2f} | no guarantee |" in open_board()
+
+
+def open_board():
+    return Path("out/leaderboard.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "message"),
+    [
+        ("dp-fedavg", "would leak the buffer 1.running_mean"),
+        ("dp-fedavg+fedbn+share", "no guarantee"),
+        ("dp-fedavg+median", "both have aggregate"),
+        ("topk+ccvr", "more than they encode"),
+        ("fedper+ccvr", "needs a shared classifier"),
+        ("krum", "needs 5 clients in a round, and has 3"),
+        ("trimmed-mean", "leaves out none of 3"),
+        ("power-of-choice", "set clients_per_round"),
+    ],
+)
+def test_what_makes_no_sense_is_refused_first(sweep, monkeypatch, algorithm, message):
+    forbid_training(monkeypatch)
+    with pytest.raises(fedbench.InputError, match=message):
+        sweep(algorithms=[algorithm])
+
+
+@pytest.mark.parametrize(
+    ("whole", "part"),
+    [
+        ({"name": "topk+ditto+fedlc", "fraction": 1, "tau": 0}, "ditto"),
+        ({"name": "median+fedavgm+fedprox", "beta": 0, "mu": 0}, "median"),
+        ("fedper+lg-fedavg", "local"),
+    ],
+)
+def test_neutral_parts_change_nothing(sweep, whole, part):
+    results = sweep(algorithms=[whole, part])
+    assert largest_gap(*(results.weights(each, 1) for each in results.runs.run_id)) < 1e-6
+
+
+def test_scaffold_takes_momentum_only_when_asked_and_says_so(sweep, start):
+    scaffold = {"name": "scaffold", "allow_momentum": True}
+    train = {"momentum": 0, "optimizer_state": "reset"}
+    plain = sweep(algorithms=["scaffold", scaffold], train=train)
+    assert largest_gap(*map(plain.weights, plain.runs.run_id)) < 1e-6
+    assert sweep("out", algorithms=[scaffold], train=train | {"momentum": 0.9}).runs.accuracy[0]
+    assert "as NIID-Bench's does" in open_board()
