@@ -30,7 +30,7 @@ class FedRoD(fedbench.Algorithm):
 
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         logits, features = batch.logits_and_features()
-        batch.backward(batch.loss(logits + self.gamma * visit.class_counts.clamp(1e-8).log()))
+        batch.backward(batch.loss(logits + self.gamma * visit.class_counts.clamp(1e-30).log()))
         own = visit.extras["own_head"].view(len(logits.T), -1).clone().requires_grad_()
         personal = batch.loss(logits.detach() + features.detach() @ own.T)
         (gradient,) = torch.autograd.grad(personal, own)

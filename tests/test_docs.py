@@ -50,6 +50,19 @@ def test_the_plug_in_example_learns():
     assert list(fedbench.sweep("spec.yaml", workers=0).runs.accuracy > 0.9) == [True, True]
 
 
+def test_the_examples_of_hooks_pass_their_runs(sweep):
+    blocks = (example("docs/plugins.md", "python", number) for number in (1, 2))
+    Path("more.py").write_text("import fedbench\n" + "".join(blocks))
+    results = sweep(plugins=[*PLUGINS, "more.py"], algorithms=["two-models", "signs"])
+    assert list(results.runs.status) == ["done", "done"]
+
+
+def test_the_setting_of_niid_bench_is_accepted():
+    spec = parse_yaml(example("docs/other-tools.md", "yaml", 1))
+    spec["datasets"][0]["name"] = "digits"
+    assert len(plan(read_spec(spec)).runs) == 4
+
+
 def test_the_metric_example_ranks(sweep):
     Path("top_two.py").write_text(example("docs/plugins.md", "python", -1))
     spec = {"plugins": [*PLUGINS, "top_two.py"], "metric": "top-2"}

@@ -47,7 +47,7 @@ METHODS = {
     ),
 }
 RECIPES = {
-    "sgd": {"clients_per_round": 6, "weight_decay": 0.05, "drop_last": True},
+    "sgd": {"clients_per_round": 6, "weight_decay": 0.05, "drop_last": True, "local_epochs": 2},
     "adamw": {"clients_per_round": 5, "optimizer": "adamw", "lr": 0.01, "local_steps": 3},
 }
 WHOLE = SHARED + BATCH_NORM

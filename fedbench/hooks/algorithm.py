@@ -248,6 +248,11 @@ def hook_names() -> list[str]:
     return [name for name in vars(Algorithm) if not name.startswith("_")]
 
 
+def _definitions(algorithm_class: type, name: str) -> list[object]:
+    bases = (base for base in algorithm_class.__mro__ if base is not Algorithm)
+    return [vars(base)[name] for base in bases if name in vars(base)]
+
+
 class BoundHooks(Algorithm):
     """An algorithm as the engine sees it: its own hooks, and none of its options or helpers."""
 
@@ -275,8 +280,3 @@ def overridden_hooks(algorithm: Algorithm) -> dict[str, Callable[..., Any]]:
 def own_hooks(algorithm: Algorithm) -> set[str]:
     """The names of the hooks that make it train otherwise than FedAvg."""
     return overridden_hooks(algorithm).keys() - _DESCRIPTIVE_HOOKS
-
-
-def _definitions(algorithm_class: type, name: str) -> list[object]:
-    bases = (base for base in algorithm_class.__mro__ if base is not Algorithm)
-    return [vars(base)[name] for base in bases if name in vars(base)]
