@@ -33,6 +33,8 @@ class PrivateFedAvg(fedbench.Algorithm):
             raise fedbench.InputError(f"would leak the buffer {name}; set norm: gn, or add +fedbn")
         if setting.hooks & {"arrange", "select_clients"}:
             raise fedbench.InputError("has no guarantee if images move or clients are picked")
+        if "finish_visit" in setting.hooks and setting.train["weighting"] != "uniform":
+            raise fedbench.InputError("would leak clients' sizes; set train.weighting to uniform")
         return f"Epsilon is for replacing one client's whole data, at delta {self.delta:g}."
 
     @fedbench.hook

@@ -1,4 +1,5 @@
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -10,6 +11,9 @@ class FedLC(fedbench.Algorithm):
     """In training, a class's logit is lowered the more, the fewer images of it a client has."""
 
     tau: Annotated[float, Field(ge=0), fedbench.Range(0.03, 10, log=True)] = 1.0
+
+    def required_recipe(self, train: Mapping[str, Any]) -> dict[str, Any]:
+        return {"label_smoothing": 0}  # Or the loss would pull up the logits of missing classes.
 
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         margins = self.tau * visit.class_counts.clamp(1e-8) ** -0.25

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -10,8 +10,7 @@ import fedbench
 
 def _size(model: nn.Module) -> int:
     """Each class has a row: its features, and then 1 if they are known."""
-    head = fedbench.classifier(model)
-    return head.out_features * (head.in_features + 1)
+    return (head := fedbench.classifier(model)).out_features * (head.in_features + 1)
 
 
 @fedbench.algorithm("fedproto", version=1, citation="Tan et al., 2022, arXiv:2105.00243")
@@ -20,16 +19,19 @@ class FedProto(fedbench.Algorithm):
 
     pull: Annotated[float, Field(ge=0), fedbench.Range(0.03, 10, log=True)] = 1.0
 
-    def local_tensors(self, model: nn.Module) -> list[nn.Module]:
-        if fedbench.classifier(model).bias is None:
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        if fedbench.classifier(setting.model).bias is None:
             raise fedbench.InputError("needs a classifier with a bias; choose another architecture")
+        if setting.hooks & {"encode", "aggregate"}:
+            raise fedbench.InputError("needs the exact mean of what clients send; keep one part")
+
+    def local_tensors(self, model: nn.Module) -> list[nn.Module]:
         return [model]
 
     def extras(self) -> dict[str, fedbench.Extra]:
-        return {
-            "prototypes": fedbench.Extra("broadcast", size=_size),
-            "sums": fedbench.Extra("upload", size=_size),
-        }
+        scopes: dict[str, Any] = {"prototypes": "broadcast", "sums": "upload"}
+        return {name: fedbench.Extra(scope, size=_size) for name, scope in scopes.items()}
 
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         loss, features = batch.loss_and_features()

@@ -23,6 +23,7 @@ class FedRoD(fedbench.Algorithm):
         # The private step is taken once for each pass, and cannot be skipped if it overflows.
         is_split = (train["micro_batch_size"] or train["batch_size"]) < train["batch_size"]
         required: dict[str, Any] = {"micro_batch_size": None} if is_split else {}
+        required["label_smoothing"] = 0  # Or the loss would pull up the logits of missing classes.
         return required | ({"precision": "bf16"} if train["precision"] == "fp16" else {})
 
     def extras(self) -> dict[str, fedbench.Extra]:

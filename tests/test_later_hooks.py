@@ -101,6 +101,7 @@ def write_early(self, server, replies):
     [
         ({"select_clients": lambda self, server, rng: [0, 0]}, "each once"),
         ({"select_clients": lambda self, server, rng: [3]}, "not a client from 0 to 2"),
+        ({"aggregate": lambda self, server, replies: [*replies, *replies]}, "come only once"),
         ({"aggregate": write_early}, "has no effect"),
         ({"aggregate": lambda self, server, replies: torch.zeros(3)}, "must have 167 values"),
         ({"aggregate": lambda self, server, replies: {"updat": server.update}}, "did you mean"),
@@ -172,3 +173,30 @@ def test_bytes_and_time_to_the_target(sweep, cli):
     assert run.bytes_to_target == plain.runs.bytes_to_target[0] == sent
     assert f"{sent / 1000:.1f} kB" in Path("out/leaderboard.md").read_text("utf-8")
     assert f"{8 * sent / 3 / 1000:.3g} s" in cli("leaderboard", "out", "--bandwidth=0.001").stdout
+
+
+def test_each_new_model_that_a_client_is_asked_about_is_downloaded(sweep):
+    def update_server(self, server):
+        for step in (0.5, 0, 0.5):
+            server.weights.add_(server.update, alpha=step)
+            list(server.ask([0], lambda visit: {}))
+
+    plain, asking = (
+        sweep(out, algorithms=algorithms).curves.iloc[0]
+        for out, algorithms in (("a", ["fedavg"]), ("b", register(update_server=update_server)))
+    )
+    model = plain.bytes_down / 3
+    assert (asking.bytes_down, asking.bytes_up) == (5 * model, 3 * model)
+    assert (plain.bytes_busiest, asking.bytes_busiest) == (2 * model, 4 * model)
+
+
+def test_the_server_has_true_and_unmixed_labels(sweep):
+    def update_server(self, server):
+        server.weights.add_(server.update)
+        labels = torch.cat([labels for _, labels in server.batches()])
+        assert sorted(labels.tolist()) == sorted(make_arrays()["y_train"][:7])
+
+    mine = register(arrange=lambda self, clients, rng: clients[1:], update_server=update_server)
+    partitions = [{"name": "natural", "mislabelled": 1}]
+    runs = sweep(algorithms=mine, partitions=partitions, train={"mixup": 1}).runs
+    assert list(runs.status) == ["done"]

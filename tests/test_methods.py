@@ -167,6 +167,8 @@ def open_board():
         ("dp-fedavg", "would leak the buffer 1.running_mean"),
         ("dp-fedavg+fedbn+share", "no guarantee"),
         ("dp-fedavg+median", "both have aggregate"),
+        ("dp-fedavg+fedproto", "needs the exact mean"),
+        ("local+topk", "send nothing"),
         ("topk+ccvr", "more than they encode"),
         ("fedper+ccvr", "needs a shared classifier"),
         ("krum", "needs 5 clients in a round, and has 3"),
@@ -178,6 +180,13 @@ def test_what_makes_no_sense_is_refused_first(sweep, monkeypatch, algorithm, mes
     forbid_training(monkeypatch)
     with pytest.raises(fedbench.InputError, match=message):
         sweep(algorithms=[algorithm])
+
+
+def test_a_private_server_may_not_weigh_clients_by_size(sweep):
+    study = {"algorithms": ["dp-fedavg+feddyn"], "architectures": [{"name": "net", "norm": "gn"}]}
+    with pytest.raises(fedbench.InputError, match="leak clients' sizes"):
+        sweep(**study)
+    assert list(sweep(**study, train={"weighting": "uniform"}).runs.status) == ["done"]
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ class BatchLoader:
             self._owners = clients.owners(len(data.y_train))
         upload = _fits_on_gpu(data.x_train.nbytes + data.x_test.nbytes, device)
         self.train_labels = clients.labels_as_held(data) if clients else data.y_train
+        self._true_labels = torch.tensor(data.y_train, device=device)
         self._train = _Split(data.x_train, self.train_labels, device, upload)
         self._test = _Split(data.x_test, data.y_test, device, upload)
         self.shape = (train.image_size, train.image_size) if train.image_size else data.image_shape
@@ -71,15 +72,27 @@ class BatchLoader:
         self.test_batch_count = len(self._test_batches)
 
     def training_batch(self, chosen: Indices, rng: Generator) -> TrainingBatch:
-        recipe, augment = self._recipe, self._recipe.augment
-        images, labels = self._take(chosen)
+        recipe, (images, labels) = self._recipe, self._take(chosen)
+        images, targets = self._augmented(images, rng), labels
+        if recipe.mixup or recipe.cutmix:
+            images, targets = mixing.mix(
+                images, labels, self.num_classes, rng, recipe.mixup, recipe.cutmix
+            )
+        return TrainingBatch(images, labels, targets)
+
+    def server_batch(self, chosen: Indices, rng: Generator) -> tuple[Tensor, Tensor]:
+        """The server's images are not mixed, and no client has mislabelled them."""
+        return self._augmented(self._take(chosen)[0], rng), self._true_labels[chosen]
+
+    def _augmented(self, images: Tensor, rng: Generator) -> Tensor:
+        augment = self._recipe.augment
         if augment.resized_crop:
             images = geometry.random_resized_crop(images, rng, augment.resized_crop, self.shape)
         images = geometry.resize(images, self.shape)
         if augment.shift:
             images = geometry.shift(images, rng, augment.shift)
         if augment.rotate:
-            images = geometry.rotate(images, augment.rotate * rng.uniform(-1, 1, len(chosen)))
+            images = geometry.rotate(images, augment.rotate * rng.uniform(-1, 1, len(images)))
         if augment.flip:
             images = geometry.flip(images, rng)
         if augment.rand_augment:
@@ -87,14 +100,8 @@ class BatchLoader:
             from fedbench.data.augment.rand_augment import rand_augment
 
             images = rand_augment(images, rng, augment.rand_augment)
-        images, targets = self._normalised(images), labels
-        if augment.erase:
-            images = mixing.erase(images, rng, augment.erase)
-        if recipe.mixup or recipe.cutmix:
-            images, targets = mixing.mix(
-                images, labels, self.num_classes, rng, recipe.mixup, recipe.cutmix
-            )
-        return TrainingBatch(images, labels, targets)
+        images = self._normalised(images)
+        return mixing.erase(images, rng, augment.erase) if augment.erase else images
 
     def plain_batch(self, chosen: Indices) -> tuple[Tensor, Tensor]:
         """Return training images without augmentation, and their labels."""

@@ -108,6 +108,7 @@ class Federation:
             images_trained=sum(images),
             bytes_up=server.traffic.up,
             bytes_down=server.traffic.down,
+            bytes_busiest=server.traffic.busiest,
             logged={name: float(v) for name, v in (logged.means() | server.log.means()).items()},
             diagnostics=diagnostics,
         )
@@ -175,7 +176,7 @@ class Federation:
     def _receive(self, result: ClientResult) -> None:
         self.clients.keep(result.client, result.state)
         self.server.traffic.count_download(result.client)
-        self.server.traffic.count_upload(result.payload_bytes)
+        self.server.traffic.count_upload(result.client, result.payload_bytes)
         own: dict[str, float | Tensor] = {"loss": result.loss, "round": float(self.round_index)}
         self.server.reports.record(result.client, {**own, **result.logged})
 

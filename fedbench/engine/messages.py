@@ -72,8 +72,9 @@ class RoundRecord:
     round_index: int
     train_loss: float  # This is the cohort's mean.
     images_trained: int
-    bytes_up: int  # Both counts include the earlier rounds.
+    bytes_up: int  # These counts include the earlier rounds.
     bytes_down: int
+    bytes_busiest: int  # This adds up each round's busiest client.
     logged: dict[str, float]
     diagnostics: dict[str, float]  # These are for the whole model, in rounds that are evaluated.
 

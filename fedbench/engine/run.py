@@ -113,6 +113,7 @@ class Run:
                 "train_loss": record.train_loss,
                 "bytes_up": record.bytes_up,
                 "bytes_down": record.bytes_down,
+                "bytes_busiest": record.bytes_busiest,
                 **record.diagnostics,
                 **{LOGGED + name: value for name, value in record.logged.items()},
             }

@@ -45,6 +45,7 @@ class ServerState:
         self._hooks = own_hooks(self._algorithm)
         self._own_model = ServerModel(build_model, self._model.device)
         self.round_index = 0
+        self._last_download: Tensors = {}
         self.weights = self._model.snapshot()
         self._extras = worker.new_extras("server") | worker.new_extras("broadcast")
         uses_fp16 = self._trainer.recipe.precision == "fp16"
@@ -61,6 +62,7 @@ class ServerState:
 
     def begin_round(self) -> None:
         self.round_index += 1
+        self._last_download = {}
         self.log = Log(self._model.device)
 
     def select_clients(self) -> list[int]:
@@ -107,7 +109,7 @@ class ServerState:
         parts: Tensors = {}
         if "aggregate" in self._hooks:
             with self._preview("aggregate", cohort) as server:
-                returned = self._algorithm.aggregate(server, self._replies(results))
+                returned = self._algorithm.aggregate(server, _OneLoop(self._replies(results)))
                 if returned is not None:  # The weights were only its scratch.
                     parts = copies(as_message(returned))
                     server.weights = self.weights["parameters"]
@@ -129,7 +131,7 @@ class ServerState:
         )
         after = self._own_model.current(after)
         self._own_model.release()
-        self.traffic.model_changed()
+        self.traffic.end_round()
         # A buffer may hold infinities from the start, as an attention mask does.
         was_finite = before["buffers"].isfinite()
         buffers = (each[was_finite] for each in (aggregate.buffers, after["buffers"]))
@@ -165,8 +167,8 @@ class ServerState:
         for earlier in range(1, rounds_done + 1):  # The first release's checkpoints have no counts.
             for client in self.uniform_cohort(earlier):
                 self.traffic.count_download(client)
-                self.traffic.count_upload(None)
-            self.traffic.model_changed()
+                self.traffic.count_upload(client, None)
+            self.traffic.end_round()
 
     @property
     def _broadcast(self) -> Tensors:
@@ -233,11 +235,21 @@ class ServerState:
             raise RuntimeError("answers to server.ask would bypass `encode`; use an upload")
         for client in self._client_numbers(clients):
             given = self.input_for(client, weights=self._own_model.current(weights))
+            self._note_what_is_sent(self._own_model.current(weights) | given.broadcast)
             with restoring_generators(self._model.device):
                 answer = self._worker.answer(given, question)
             self.traffic.count_download(client)
-            self.traffic.count_upload(size_in_bytes(answer, "a question"))
+            self.traffic.count_upload(client, size_in_bytes(answer, "a question"))
             yield copies(answer)
+
+    def _note_what_is_sent(self, download: Tensors) -> None:
+        """Between two questions, a hook may change the model, which is then downloaded again."""
+        last = self._last_download
+        if last and all(torch.equal(last[name], download[name]) for name in download):
+            return
+        if last:
+            self.traffic.model_changed()
+        self._last_download = copies(download)
 
     def _batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         held = np.setdiff1d(np.concatenate(self._partition), np.concatenate(self._clients.images))
@@ -245,8 +257,7 @@ class ServerState:
             raise RuntimeError("the server has no images; let `arrange` give some to no client")
         rng = seeded_rng(self._seed, "server batches", self.round_index, epoch)
         for batch in in_batches(rng.permutation(held), self._trainer.recipe.batch_size):
-            images, _, targets = self._trainer.loader.training_batch(batch, rng)
-            yield images, targets
+            yield self._trainer.loader.server_batch(batch, rng)
 
     def _client_numbers(self, given: Iterable[int]) -> list[int]:
         numbers = list(given)
@@ -258,6 +269,24 @@ class ServerState:
     def _message_bytes(self, scope: Scope) -> int:
         extras = self._worker.new_extras(scope).values()
         return self._model.shared_bytes + sum(each.nbytes for each in extras)
+
+
+class _OneLoop(Iterator[Reply]):
+    """A second loop over a plain iterator would be empty, and say nothing."""
+
+    def __init__(self, replies: Iterator[Reply]) -> None:
+        self._replies, self._has_ended = replies, False
+
+    def __iter__(self) -> Iterator[Reply]:
+        if self._has_ended:
+            raise RuntimeError("the replies come only once; to loop again, keep list(replies)")
+        return self
+
+    def __next__(self) -> Reply:
+        if (reply := next(self._replies, None)) is None:
+            self._has_ended = True
+            raise StopIteration
+        return reply
 
 
 def _refuse_questions(*_: object) -> Iterator[Tensors]:

@@ -99,6 +99,7 @@ class Setting:
         cohort_size: How many of them train in a round.
         hooks: The hooks that the algorithm overrides, with those of the other parts of a
             composition.
+        train: The recipe, which has the keys of the spec's `train`.
     """
 
     model: nn.Module
@@ -106,3 +107,4 @@ class Setting:
     clients: int
     cohort_size: int
     hooks: frozenset[str]
+    train: Mapping[str, Any]

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -159,10 +159,13 @@ class CellResult:
     @cached_property
     def bytes_to_target(self) -> float:
         """Return the median over seeds of all that was sent, up and down, until the target."""
+        return self.median_at_target(StoredRun.bytes_until)
+
+    def median_at_target(self, cost_until: Callable[[StoredRun, float], float]) -> float:
         if not math.isfinite(self.rounds_to_target):
             return self.rounds_to_target
         ended = (run for run in self.runs if run.state.is_final)
-        return statistics.median(map(StoredRun.bytes_until, ended, self._rounds(self.target)))
+        return statistics.median(map(cost_until, ended, self._rounds(self.target)))
 
     @property
     def ended(self) -> int:

@@ -10,6 +10,7 @@ from fedbench.report import cell_text
 from fedbench.report.cell_result import CellResult
 from fedbench.report.table import Table, TableCell, matrix
 from fedbench.store.records import LOGGED
+from fedbench.store.runs import StoredRun
 from fedbench.utils.text import duration
 
 
@@ -31,7 +32,7 @@ def communication_tables(
     if bandwidth:
         title = f"Transfer time at {bandwidth:g} Mbit/s to {goal}"
         table = board(title, lambda cell: _seconds(cell, bandwidth), _time)
-        note = "Each client has such a link of its own. Computing and latency are not counted."
+        note = "A round waits for its busiest client. Computing and latency are not counted."
         yield replace(table, note=note)
     if any(not math.isnan(_epsilon(cell).value or 0) for cell in cells):
         table = matrix("Privacy spent: epsilon after the last round", cells, _epsilon)
@@ -39,9 +40,7 @@ def communication_tables(
 
 
 def _seconds(cell: CellResult, megabits: float) -> float:
-    clients = cell.runs[0].state.clients or len(cell.record.client_sizes)
-    cohort = min(cell.record.settings["train"].get("clients_per_round") or clients, clients)
-    return 8 * cell.bytes_to_target / cohort / (megabits * 1e6)
+    return 8 * cell.median_at_target(StoredRun.busiest_bytes_until) / (megabits * 1e6)
 
 
 def _time(seconds: float) -> str:

@@ -109,7 +109,8 @@ class Results:
 
         Returns:
             A row for each run and evaluated round, with `run_id`, `round`, the test metrics,
-            `train_loss`, `bytes_up`, `bytes_down`, the whole model's diagnostics, and what the
+            `train_loss`, `bytes_up`, `bytes_down`, `bytes_busiest`, the whole model's
+            diagnostics, and what the
             algorithm logged.
 
         Example:

@@ -93,6 +93,18 @@ class StoredRun:
         at = self.state.curve["round"].index(round_index)
         return self.state.column("bytes_up")[at] + self.state.column("bytes_down")[at]
 
+    def busiest_bytes_until(self, round_index: float) -> float:
+        """Return the same for each round's busiest client alone."""
+        if not math.isfinite(round_index):
+            return round_index
+        at = self.state.curve["round"].index(round_index)
+        if not math.isnan(recorded := self.state.column("bytes_busiest")[at]):
+            return recorded
+        # In the first release, all the clients of a round sent the same.
+        clients = self.state.clients or len(self.record.client_sizes)
+        cohort = min(self.record.settings["train"].get("clients_per_round") or clients, clients)
+        return self.bytes_until(round_index) / cohort
+
     @cached_property
     def _best_so_far(self) -> dict[str, NDArray[np.float64]]:
         return {}
@@ -144,6 +156,7 @@ def read_runs(folder: OutputFolder, *, whole_curve: Metric | None = None) -> lis
                 "round",
                 "bytes_up",
                 "bytes_down",
+                "bytes_busiest",
                 whole_curve.for_classes(record.classes).column,
             }
             for name in state.curve.keys() - kept:

@@ -8,6 +8,8 @@ from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.hooks.server import Setting
 from fedbench.hooks.state import size_of
 from fedbench.models.state_dicts import names_in, sent_tensors
+from fedbench.spec.recipe import Train
+from fedbench.utils.errors import InputError
 
 # With any of these, more may be sent than the weights, or less.
 _MESSAGE_HOOKS = {"arrange", "encode", "select_clients"}
@@ -25,15 +27,19 @@ class AlgorithmPlan:
 
 
 def plan_algorithm(
-    algorithm: Algorithm, model: nn.Module, clients: int, cohort_size: int
+    algorithm: Algorithm, model: nn.Module, clients: int, train: Train
 ) -> AlgorithmPlan:
     hooks, extras = frozenset(own_hooks(algorithm)), algorithm.extras().values()
     local = names_in(model, algorithm.local_tensors(model))
     sent = sent_tensors(model, local)
-    note = algorithm.check_setting(Setting(model, sent, clients, cohort_size, hooks))
+    cohort_size = train.clients_per_round or clients
+    setting = Setting(model, sent, clients, cohort_size, hooks, train.model_dump())
+    note = algorithm.check_setting(setting)
     trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
     sizes = [(extra.scope, size_of(extra, model, trained)) for extra in extras]
     scopes = [scope for scope, _ in sizes]
+    if hooks & {"encode", "aggregate"} and not (sent or "upload" in scopes):
+        raise InputError("has clients that send nothing to encode or aggregate; keep one part")
     return AlgorithmPlan(
         has_local=bool(local),
         is_personalised="personalise" in hooks,

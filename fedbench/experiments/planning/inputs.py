@@ -24,6 +24,7 @@ from fedbench.registry.binding import build_algorithm
 from fedbench.registry.options import identity
 from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.choices import Choice
+from fedbench.spec.recipe import Train
 from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
 from fedbench.utils.hashing import digest, seeded_rng
 from fedbench.utils.paths import Paths
@@ -124,9 +125,10 @@ class Inputs:
         return algorithm
 
     def algorithm_plan(
-        self, choice: Choice, model: PlannedModel, clients: int, cohort_size: int
+        self, choice: Choice, model: PlannedModel, clients: int, train: Train
     ) -> AlgorithmPlan:
-        if (key := _identity(choice, id(model), clients, cohort_size)) not in self._algorithm_plans:
+        key = _identity(choice, id(model), clients, train.model_dump_json())
+        if key not in self._algorithm_plans:
             algorithm = self.algorithm(choice)
             # A user's hook may change the model that it is given.
             is_trusted = all(
@@ -135,7 +137,7 @@ class Inputs:
             if not is_trusted or self._latest_model[0] is not model:
                 self._latest_model = (model if is_trusted else None, model.model_spec.build())
             with at(*choice.key), plugin_errors(choice.entry.file, f"preparing {choice.label!r}"):
-                found = plan_algorithm(algorithm, self._latest_model[1], clients, cohort_size)
+                found = plan_algorithm(algorithm, self._latest_model[1], clients, train)
             self._algorithm_plans[key] = found
         return self._algorithm_plans[key]
 

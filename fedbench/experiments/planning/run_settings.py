@@ -118,10 +118,7 @@ def plan_run(
         test_groups=None if (groups := data.test_groups) is None else arrays_digest([groups]),
         test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
     )
-    clients = len(split.clients)
-    found = inputs.algorithm_plan(
-        cell.algorithm, model, clients, train.clients_per_round or clients
-    )
+    found = inputs.algorithm_plan(cell.algorithm, model, len(split.clients), train)
     record.has_private_models = has_local = found.has_local or found.is_personalised
     record.parameters_sent, record.algorithm_note = found.parameters_sent, found.note
     record.sends_plain_weights = found.sends_plain_weights
