@@ -11,6 +11,10 @@ class FedDecorr(fedbench.Algorithm):
 
     beta: Annotated[float, Field(ge=0), fedbench.Range(0.003, 1, log=True)] = 0.1
 
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_trained("body")
+
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         loss, features = batch.loss_and_features()
         images, width = features.shape

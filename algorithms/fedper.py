@@ -7,5 +7,9 @@ import fedbench
 class FedPer(fedbench.Algorithm):
     """FedAvg where the classifier stays with each client."""
 
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_trained("body", "classifier")
+
     def local_tensors(self, model: nn.Module) -> list[nn.Module]:
         return [fedbench.classifier(model)]

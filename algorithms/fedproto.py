@@ -21,6 +21,7 @@ class FedProto(fedbench.Algorithm):
 
     @fedbench.hook
     def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_trained("body", "classifier")
         if fedbench.classifier(setting.model).bias is None:
             raise fedbench.InputError("needs a classifier with a bias; choose another architecture")
         if setting.hooks & {"encode", "aggregate"}:
@@ -36,8 +37,7 @@ class FedProto(fedbench.Algorithm):
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         loss, features = batch.loss_and_features()
         rows = visit.extras["prototypes"].view(len(visit.class_counts), -1)[batch.labels]
-        gaps = (features - rows[:, :-1]) * rows[:, -1:]
-        batch.backward(loss + self.pull * gaps.square().mean())
+        batch.backward(loss + self.pull * ((features - rows[:, :-1]) * rows[:, -1:]).pow(2).mean())
 
     def finish_visit(self, visit: fedbench.Visit) -> None:
         features, _, labels = visit.outputs()

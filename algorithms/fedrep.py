@@ -12,6 +12,10 @@ class FedRep(fedbench.Algorithm):
 
     head_epochs: Annotated[int, Field(ge=1)] = 4
 
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_trained("body", "classifier")
+
     def local_tensors(self, model: nn.Module) -> list[nn.Module]:
         return [fedbench.classifier(model)]
 

@@ -26,6 +26,10 @@ class FedRoD(fedbench.Algorithm):
         required["label_smoothing"] = 0  # Or the loss would pull up the logits of missing classes.
         return required | ({"precision": "bf16"} if train["precision"] == "fp16" else {})
 
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_trained("classifier")
+
     def extras(self) -> dict[str, fedbench.Extra]:
         return {"own_head": fedbench.Extra("client", size=_head_size)}
 

@@ -17,6 +17,10 @@ class Moon(fedbench.Algorithm):
     mu: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0
     temperature: Annotated[float, Field(gt=0)] = 0.5
 
+    @fedbench.hook
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_trained("body")
+
     def extras(self) -> dict[str, fedbench.Extra]:
         return {"last": fedbench.Extra("client"), "has_last": fedbench.Extra("client", size=1)}
 

@@ -1,6 +1,7 @@
-"""Any classifier in timm, by its name and, after a dot, the tag of its weights."""
+"""Any classifier in timm, by its name and, after a dot, the tag of its weights; or on the hub."""
 
 import difflib
+from functools import cache
 from typing import Annotated, Any, cast
 
 import timm
@@ -10,6 +11,17 @@ from torch import nn
 
 import fedbench
 
+HUB = "hf-hub:"
+# A spec has its own keys for these, which a run's id and its tables know about.
+NOT_KWARGS = (
+    "num_classes",
+    "in_chans",
+    "img_size",
+    "drop_path_rate",
+    "checkpoint_path",
+    "pretrained",
+)
+
 
 @fedbench.architecture("timm", version=1, citation="Wightman, 2019, PyTorch Image Models")
 def timm_model(
@@ -17,16 +29,29 @@ def timm_model(
     model: str,
     image_size: int | None = None,
     drop_path: Annotated[float, Field(ge=0, lt=1)] | None = None,
+    kwargs: Annotated[dict[str, Any] | None, fedbench.Added(before=None)] = None,
 ) -> nn.Module:
     """Any timm model, at its own image size unless the spec sets one."""
-    name = model.lower()
-    _check_name(name)
-    config = timm.get_pretrained_cfg(name)
-    own_size = config.input_size[-1] if config else 224
+    for key in (key for key in kwargs or {} if key.startswith(NOT_KWARGS)):
+        raise fedbench.InputError(
+            "is set by fedbench, or by a key of the spec; remove it", "kwargs", key
+        )
+    if model.lower().replace("_", "-").startswith(HUB):
+        name = HUB + model[len(HUB) :]
+        config = _from_hub(name)
+    else:
+        _check_name(name := model.lower())
+        config = vars(timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg())
+    own_size = config.get("input_size", [224])[-1]
     options: dict[str, Any] = {"num_classes": num_classes, "drop_path_rate": drop_path}
-    if config and config.fixed_input_size and image_size not in (None, own_size):
+    if config.get("fixed_input_size") and image_size not in (None, own_size):
         options["img_size"] = image_size
-    network: Any = timm.create_model(name, **options)
+    try:
+        network: Any = timm.create_model(name, **options, **(kwargs or {}))
+    except (TypeError, AssertionError) as error:
+        raise fedbench.InputError(
+            f"timm cannot build {name} with these options ({error})"
+        ) from None
     network.image_size = size = image_size or own_size
     try:
         with torch.no_grad():
@@ -36,6 +61,18 @@ def timm_model(
             f"{name} cannot take an image_size of {size} ({error}); its own is {own_size}"
         ) from None
     return cast(nn.Module, network)
+
+
+@cache
+def _from_hub(name: str) -> dict[str, Any]:
+    try:
+        return dict(timm.models.load_model_config_from_hf(name.removeprefix(HUB))[0])
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise fedbench.InputError(
+            f"could not get a timm model's config.json from {name} ({type(error).__name__}); check "
+            "the name and the connection. For a model of transformers, use name: transformers",
+            "model",
+        ) from None
 
 
 def _check_name(name: str) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fedbench.hooks.state import Extra
     from fedbench.models.classifier import classifier
     from fedbench.models.model_spec import create_model
+    from fedbench.models.origin import declare_weights
     from fedbench.registry.plugins import algorithm, architecture, dataset, metric
     from fedbench.report.comparison import compare
     from fedbench.report.results import Results, load
@@ -48,6 +49,7 @@ __all__ = [
     "compare",
     "create_model",
     "dataset",
+    "declare_weights",
     "download",
     "hook",
     "load",
@@ -71,6 +73,7 @@ _MODULES = {
     "models.classifier": ("classifier",),
     "utils.added": ("Added",),
     "models.model_spec": ("create_model",),
+    "models.origin": ("declare_weights",),
     "registry.plugins": ("algorithm", "architecture", "dataset", "metric"),
     "report.comparison": ("compare",),
     "report.results": ("Results", "load"),

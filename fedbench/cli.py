@@ -31,7 +31,9 @@ Ray = Annotated[
 ]
 Fast = Annotated[
     str,
-    typer.Option(help="auto, none, all, or any of small-maps,channels-last,compile,graph,streams."),
+    typer.Option(
+        help="auto, none, all, or any of features,small-maps,channels-last,compile,graph,streams."
+    ),
 ]
 Target = Annotated[
     float | None, typer.Option(help="The metric's target, such as 0.9.", show_default="the spec's")
@@ -222,6 +224,26 @@ def publish(
 
 
 @app.command()
+def export(
+    folder: SweepFolder,
+    run_id: Annotated[str, typer.Argument(help="As `sweep --dry-run` and Results.runs show it.")],
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    client: Annotated[str | None, typer.Option(help="A client's name, for its own model.")] = None,
+    onnx: Annotated[
+        bool, typer.Option("--onnx", help="Write ONNX even if timm or transformers has the model.")
+    ] = False,
+    plugins: Plugins = None,
+) -> None:
+    """Write a run's model, classes and preprocessing to a folder that needs no fedbench."""
+    from fedbench.tools.export.command import export
+
+    with plain_messages():
+        out = out.expanduser()
+        library = export(folder.expanduser(), run_id, out, client, onnx, plugins or ())
+        typer.echo(f"Written to {out}, for {library}. Its predict.py classifies image files.")
+
+
+@app.command()
 def crosscheck(
     spec: Spec,
     tolerance: Annotated[float, typer.Option(min=0, help="For any one weight.")] = 1e-5,
@@ -276,7 +298,7 @@ def cache(
     ] = False,
     days: Annotated[float, typer.Option(min=0, help="How long is lately; 0 removes all.")] = 30,
 ) -> None:
-    """Show the cache of downloads and decoded images, or prune it."""
+    """Show the cache of downloads, decoded images and features, or prune it."""
     from fedbench.report.terminal import make_console
     from fedbench.tools.cache import print_cache, prune_cache
 

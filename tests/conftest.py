@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from fedbench.registry.plugins import program_entries
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a process of its own.
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

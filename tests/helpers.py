@@ -18,6 +18,10 @@ PLUGINS = sorted(map(str, (Path(__file__).parent / "plugins").glob("*.py")))
 CLIENT_SIZES = (7, 19, 34)
 CLASSES = 3
 NO_NORM = [{"name": "net", "batch_norm": False}]
+FROM_START = [{"name": "net", "pretrained": "start.pt"}]
+BASE = {"rounds": 3, "batch_size": 8, "lr": 0.05}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+SHARED, BATCH_NORM, PARAMETERS, IMAGE = 159 * 4, 16 * 4 + 8, 167, 6 * 6 * 3
 EVERYTHING_RANDOM = {
     "architectures": [{"name": "net", "dropout": 0.3}],
     "train": {

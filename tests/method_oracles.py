@@ -359,3 +359,40 @@ class FlowerAdam(Plain):
             / (1 - 0.9 ** (self.number + 1))
         )
         return lr * m / (v.sqrt() + o["tau"])
+
+
+METHODS = {
+    "fedavg": (Plain, {}),
+    "local": (Alone, {}),
+    "finetune": (Finetune, {"epochs": 2, "lr_scale": 0.5}),
+    "silobn": (SiloBN, {}),
+    "fedper": (FedPer, {}),
+    "fedrep": (FedRep, {"head_epochs": 2}),
+    "fedbabu": (FedBABU, {"epochs": 1, "lr_scale": 0.5}),
+    "lg-fedavg": (LocalGlobal, {}),
+    "ditto": (Ditto, {"pull": 0.5}),
+    "apfl": (APFL, {"alpha": 0.6, "private_lr": 0.3}),
+    "fedrod": (FedRoD, {"gamma": 1.0, "private_lr": 0.1}),
+    "fedproto": (FedProto, {"pull": 2}),
+    "fedlc": (FedLC, {"tau": 1.5}),
+    "fedrs": (FedRS, {"alpha": 0.3}),
+    "fedntd": (FedNTD, {"beta": 3, "temperature": 2}),
+    "feddecorr": (FedDecorr, {"beta": 0.03}),
+    "ccvr": (CCVR, {"samples": 20, "steps": 10, "head_lr": 0.05}),
+    "fedexp": (FedExP, {"eps": 1e-4}),
+    "median": (Median, {}),
+    "trimmed-mean": (TrimmedMean, {"trim": 0.2}),
+    "krum": (Krum, {"faulty": 1, "keep": 2}),
+    "power-of-choice": (PowerOfChoice, {"factor": 1.2}),
+    "topk": (TopK, {"fraction": 0.1}),
+    "qsgd": (QSGD, {"bits": 4}),
+    "dp-fedavg+silobn": (Private, {"clip": 0.1, "noise_multiplier": 0.2}),
+    "fedadam": (
+        FlowerAdam,
+        {"server_lr": 0.02, "tau": 0.01, "zero_start": True, "bias_correction": True},
+    ),
+}
+
+
+def entry(name):
+    return {"name": name} | METHODS[name][1]

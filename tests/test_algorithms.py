@@ -3,9 +3,16 @@
 import pytest
 import torch
 from helpers import (
+    BASE,
+    BATCH_NORM,
     CLIENT_SIZES,
+    DEVICES,
+    FROM_START,
+    IMAGE,
+    PARAMETERS,
     PLAIN_SGD,
     REQUIRED,
+    SHARED,
     assert_identical,
     largest_gap,
     make_arrays,
@@ -17,7 +24,6 @@ from torch.nn import functional as F
 import fedbench
 from fedbench.registry.lookup import Registry
 
-FROM_START = [{"name": "net", "pretrained": "start.pt"}]
 ALGORITHMS = {
     "fedavg": {"name": "fedavg"},
     "fedprox": {"name": "fedprox", "mu": 0.5},
@@ -48,7 +54,6 @@ ALGORITHMS = {
     "moon+fedbn": {"name": "moon+fedbn", "mu": 3, "temperature": 0.4},
     "fednova+fedbn": {"name": "fednova+fedbn", "server_lr": 1.2},
 }
-BASE = {"rounds": 3, "batch_size": 8, "lr": 0.05}
 RECIPES = {
     "plain": {"momentum": 0, "schedule": "constant", "batch_size": 100, "local_epochs": 2},
     "sgd": {"weight_decay": 0.01, "warmup_rounds": 1, "clip_norm": 0.3, "label_smoothing": 0.1},
@@ -69,7 +74,6 @@ RECIPES = {
         "std": [0.3, 0.5, 0.7],
     },
 }
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -154,7 +158,6 @@ def test_scores_are_those_of_the_clients_final_models(sweep, start, algorithm, t
 
 
 # 108 convolution and 51 linear weights; BatchNorm has 8 weights, 8 statistics and a counter.
-SHARED, BATCH_NORM, PARAMETERS, IMAGE = 159 * 4, 16 * 4 + 8, 167, 6 * 6 * 3
 POOL = sum(round(0.3 * size) for size in CLIENT_SIZES)
 
 

@@ -46,7 +46,9 @@ def test_verdicts_are_those_of_paired_t_tests(judge):
         verdict, leads = judge(out, behind=["y", "z"], allowance=0.02)
         low, high = tests[0].confidence_interval()
         assert verdict == expected
-        assert leads.startswith(f"points: {100 * (x - y).mean():+.1f} ± {50 * (high - low):.1f} ")
+        assert leads.startswith(
+            f"points of accuracy: {100 * (x - y).mean():+.1f} ± {50 * (high - low):.1f} "
+        )
         seen.add(verdict)
     assert len(seen) == 3
 
@@ -54,14 +56,14 @@ def test_verdicts_are_those_of_paired_t_tests(judge):
 def test_the_smaller_drop_is_ahead(judge):
     store_seeds({"x": [0.5] * 3, "y": [0.9] * 3}, partition="split-1")
     store_seeds({"x": [0.4, 0.4, 0.41], "y": [0.6, 0.61, 0.6]}, partition="split-3")
-    assert judge(measure="drop") == ("held", "points: +20.0 ± 2.5 over y")
+    assert judge(measure="drop") == ("held", "points of accuracy: +20.0 ± 2.5 over y")
 
 
 def test_a_side_has_only_the_cells_that_the_other_side_has_too(judge):
     store_seeds({"x": [0.5, 0.51, 0.5], "y": [0.6, 0.6, 0.61]}, algorithm="plain")
     store_seeds({"x": [0.99] * 3}, algorithm="strong")
     store_seeds({"x": [0.99] * 3}, algorithm="plain", partition="easy")
-    assert judge() == ("failed", "points: -10.0 ± 2.5 over y")
+    assert judge() == ("failed", "points of accuracy: -10.0 ± 2.5 over y")
     assert judge(ahead=["x + strong"], behind=["y + plain"])[0] == "held"
 
 
@@ -90,7 +92,7 @@ def test_a_lost_seed_decides_nothing(judge):
     store_seeds({"x": [0.5, 0.6, 0.7, 0.8], "y": [0.1, 0.2, 0.3, 0.41]})
     assert judge()[0] == "held"
     store("x", [0.5], 0, "diverged")
-    assert judge() == ("undecided", "points: unknown over y")
+    assert judge() == ("undecided", "points of accuracy: unknown over y")
     assert judge(ahead=["y"], behind=["x"])[0] == "undecided"
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import EVERYTHING_RANDOM, assert_identical, make_arrays, run_python
-from test_methods import METHODS, entry
+from method_oracles import METHODS, entry
 
 import fedbench
 from fedbench.engine.federation import Federation

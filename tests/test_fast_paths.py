@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import (
     AS_REQUIRED,
+    DEVICES,
     EVERYTHING_RANDOM,
     REQUIRED,
     assert_identical,
@@ -29,9 +30,11 @@ from fedbench.engine.flat_model import FlatModel
 from fedbench.registry.lookup import Registry
 from fedbench.store.folders import RunFolder
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+# These need more clients than the tests' three, and none of them changes a step.
+ON_THE_SERVER = {"krum", "trimmed-mean", "power-of-choice", "dp-fedavg"}
+WITH_PRIVATE_STEPS = ("apfl", "ditto", "fedbabu", "fedrep")
 ALGORITHMS = [
-    *(entry.name for entry in Registry().entries("algorithm")),
+    *(entry.name for entry in Registry().entries("algorithm") if entry.name not in ON_THE_SERVER),
     *("control-variates", "sharpness", "penalty-in-the-loss", "assigned-parameters"),
 ]
 FAMILIES = ["resnet", "vit", "swin", "convnext", "fedconv"]
@@ -71,12 +74,20 @@ def assert_as_eager(sweep, fast, tolerance=1e-5, **changes):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    "algorithm", [each for each in ALGORITHMS if each not in WITH_PRIVATE_STEPS]
+)
 def test_graphs_on_streams_match_eager(sweep, algorithm, recipe, device):
     fast, replays = "small-maps,channels-last,graph,streams", graph_stand_in.Recording.replays
     train = RECIPES[recipe] | REQUIRED.get(algorithm, {})
     assert_as_eager(sweep, fast, algorithms=[algorithm], train=train, device=device)
     assert device == "cuda" or graph_stand_in.Recording.replays > replays + 5
+
+
+@pytest.mark.parametrize("algorithm", WITH_PRIVATE_STEPS)
+def test_a_graph_is_declined_where_steps_differ(sweep, algorithm):
+    sweep("out", fast="graph", algorithms=[algorithm])
+    assert declined("out")["graph"].startswith("the algorithm")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import pytest
+import torch
 from helpers import ROOT, forbid_training, largest_gap
 from pydantic import create_model
 
@@ -16,12 +17,11 @@ import fedbench
 from fedbench.engine.evaluation import Evaluator
 from fedbench.experiments.planning.planner import plan
 from fedbench.hooks.algorithm import Algorithm, own_hooks
-from fedbench.registry import entry as entry_module
 from fedbench.registry import lookup, sources
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.lookup import Registry
 from fedbench.report import results as results_module
-from fedbench.spec import cells, schema
+from fedbench.spec import cells, recipe, schema
 from fedbench.spec import source as source_module
 from fedbench.spec.recipe import Augment, Train
 from fedbench.spec.source import read_spec
@@ -92,7 +92,9 @@ def test_a_train_key_is_in_the_id_only_when_it_changes_the_run(monkeypatch, defa
     dummy = (Annotated[int, fedbench.Added(before=0)], default)
     augment = create_model("Augment", __base__=Augment, dummy=dummy)
     train = create_model("Train", __base__=Train, dummy=dummy, augment=(augment, augment()))
-    spec = create_model("Spec", __base__=schema.Spec, train=(train, train()))
+    gridded = create_model("GriddedTrain", __base__=(train, recipe.GriddedTrain))
+    spec = create_model("Spec", __base__=schema.Spec, train=(gridded, gridded()))
+    monkeypatch.setattr(recipe, "Train", train)
     monkeypatch.setattr(source_module, "Spec", spec)
     monkeypatch.setattr(cells, "Train", train)
     as_before = ["train.dummy=0", "train.augment={dummy: 0}"]
@@ -169,24 +171,15 @@ def test_a_later_option_renames_no_option_of_a_composition(later_built_ins):
     assert composed.describe(composed.defaults)["options"] == {"gain": 1.0}
 
 
-def test_a_plug_in_keeps_an_option_that_every_architecture_gains(monkeypatch, request):
-    def later(norm=None, trainable: Annotated[str, fedbench.Added(before="all")] = "all"): ...
-
+def test_a_plug_in_keeps_an_option_that_every_architecture_gained(monkeypatch):
     @fedbench.architecture("capital")
-    def capital(num_classes, Trainable=3): ...
-
-    def forget_options():
-        entry_module._OPTIONS.clear()
-        entry_module._options_model.cache_clear()
+    def capital(num_classes, Trainable=3, lora="mine", plugins=0):
+        return torch.nn.Linear(Trainable + plugins, len(lora))
 
     resnet = Registry().find("architecture", "resnet")
-    before = resnet.describe(resnet.defaults)
-    monkeypatch.setitem(entry_module._COMMON, "architecture", later)
-    forget_options()
-    request.addfinalizer(forget_options)
     assert resnet.defaults["trainable"] == "all"
-    assert resnet.describe(resnet.defaults) == before
-    assert Registry().find("architecture", "capital").defaults == {"Trainable": 3, "norm": None}
+    assert resnet.describe(resnet.defaults)["options"].keys() == {"size", "drop_path", "norm"}
+    assert fedbench.create_model("capital", 2, plugins=2).weight.shape == (4, 5)
     spec = {
         "plugins": "plugin.py",
         "datasets": "stripes",

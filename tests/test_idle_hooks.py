@@ -36,7 +36,7 @@ def mine(sweep):
         ("def server_update(self, server): ...", "did you mean 'update_server'"),
         ("def update(self, server): server.weights.add_(server.update)", "Mine.update is not a"),
         ("def on_round_end(self, server): ...", "on_round_end is not a hook"),
-        ("def aggregate(self, updates): ...", "aggregate is not a hook"),
+        ("def aggregate(self, updates): ...", "counts only under @fedbench.hook"),
         ("def gradient_adjust(self, v): ...", "did you mean 'adjust_gradient'"),
         ("def _update_server(self, server): ...", "remove the underscore"),
         ("@staticmethod\ndef local_tensor(model): ...", "did you mean 'local_tensors'"),

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CLIENT_SIZES, assert_same, largest_gap, make_arrays, only_weights
+from helpers import CLIENT_SIZES, FROM_START, assert_same, largest_gap, make_arrays, only_weights
 from oracle import as_input
-from test_algorithms import FROM_START
 from torch.nn import functional as F
 
 import fedbench
@@ -197,6 +196,6 @@ def test_the_server_has_true_and_unmixed_labels(sweep):
         assert sorted(labels.tolist()) == sorted(make_arrays()["y_train"][:7])
 
     mine = register(arrange=lambda self, clients, rng: clients[1:], update_server=update_server)
-    partitions = [{"name": "natural", "mislabelled": 1}]
-    runs = sweep(algorithms=mine, partitions=partitions, train={"mixup": 1}).runs
+    data = {"name": "npz", "path": "data.npz", "partition": {"name": "natural", "mislabelled": 1}}
+    runs = sweep(algorithms=mine, datasets=[data], train={"mixup": 1}).runs
     assert list(runs.status) == ["done"]

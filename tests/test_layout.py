@@ -34,7 +34,8 @@ def test_built_ins_use_only_the_public_api():
 
 
 def test_the_harness_names_no_algorithm_or_architecture():
-    names = {*Registry().names("algorithm"), *Registry().names("architecture")} - {"timm"}
+    names = {*Registry().names("algorithm"), *Registry().names("architecture")}
+    names -= {"timm", "transformers", "local"}  # Two libraries, and an address of Ray's.
     constants = {node.value for node in nodes("fedbench/**/*.py") if isinstance(node, ast.Constant)}
     assert not names & constants
 

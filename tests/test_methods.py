@@ -4,48 +4,29 @@ import math
 from pathlib import Path
 
 import dp_accounting
-import method_oracles as oracles
 import numpy as np
 import pytest
 import torch
-from helpers import NO_NORM, ROOT, forbid_training, largest_gap, make_arrays, only_weights
+from helpers import (
+    BASE,
+    BATCH_NORM,
+    DEVICES,
+    FROM_START,
+    NO_NORM,
+    PARAMETERS,
+    ROOT,
+    SHARED,
+    forbid_training,
+    largest_gap,
+    make_arrays,
+    only_weights,
+)
+from method_oracles import METHODS, entry
 from oracle import as_input
-from test_algorithms import BASE, BATCH_NORM, DEVICES, FROM_START, PARAMETERS, SHARED
 
 import fedbench
 from fedbench.registry.lookup import Registry, reserved_names
 
-METHODS = {
-    "fedavg": (oracles.Plain, {}),
-    "local": (oracles.Alone, {}),
-    "finetune": (oracles.Finetune, {"epochs": 2, "lr_scale": 0.5}),
-    "silobn": (oracles.SiloBN, {}),
-    "fedper": (oracles.FedPer, {}),
-    "fedrep": (oracles.FedRep, {"head_epochs": 2}),
-    "fedbabu": (oracles.FedBABU, {"epochs": 1, "lr_scale": 0.5}),
-    "lg-fedavg": (oracles.LocalGlobal, {}),
-    "ditto": (oracles.Ditto, {"pull": 0.5}),
-    "apfl": (oracles.APFL, {"alpha": 0.6, "private_lr": 0.3}),
-    "fedrod": (oracles.FedRoD, {"gamma": 1.0, "private_lr": 0.1}),
-    "fedproto": (oracles.FedProto, {"pull": 2}),
-    "fedlc": (oracles.FedLC, {"tau": 1.5}),
-    "fedrs": (oracles.FedRS, {"alpha": 0.3}),
-    "fedntd": (oracles.FedNTD, {"beta": 3, "temperature": 2}),
-    "feddecorr": (oracles.FedDecorr, {"beta": 0.03}),
-    "ccvr": (oracles.CCVR, {"samples": 20, "steps": 10, "head_lr": 0.05}),
-    "fedexp": (oracles.FedExP, {"eps": 1e-4}),
-    "median": (oracles.Median, {}),
-    "trimmed-mean": (oracles.TrimmedMean, {"trim": 0.2}),
-    "krum": (oracles.Krum, {"faulty": 1, "keep": 2}),
-    "power-of-choice": (oracles.PowerOfChoice, {"factor": 1.2}),
-    "topk": (oracles.TopK, {"fraction": 0.1}),
-    "qsgd": (oracles.QSGD, {"bits": 4}),
-    "dp-fedavg+silobn": (oracles.Private, {"clip": 0.1, "noise_multiplier": 0.2}),
-    "fedadam": (
-        oracles.FlowerAdam,
-        {"server_lr": 0.02, "tau": 0.01, "zero_start": True, "bias_correction": True},
-    ),
-}
 RECIPES = {
     "sgd": {"clients_per_round": 6, "weight_decay": 0.05, "drop_last": True, "local_epochs": 2},
     "adamw": {"clients_per_round": 5, "optimizer": "adamw", "lr": 0.01, "local_steps": 3},
@@ -61,10 +42,6 @@ def arrays(spec):
     arrays["client_train"][order] = np.repeat(range(7), (5, 12, 8, 11, 4, 14, 6))
     np.savez("data.npz", **arrays)
     return arrays
-
-
-def entry(name):
-    return {"name": name} | METHODS[name][1]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -167,7 +144,7 @@ def open_board():
         ("dp-fedavg", "would leak the buffer 1.running_mean"),
         ("dp-fedavg+fedbn+share", "no guarantee"),
         ("dp-fedavg+median", "both have aggregate"),
-        ("dp-fedavg+fedproto", "needs the exact mean"),
+        ("median+fedproto", "needs the exact mean"),
         ("local+topk", "send nothing"),
         ("topk+ccvr", "more than they encode"),
         ("fedper+ccvr", "needs a shared classifier"),
@@ -184,9 +161,10 @@ def test_what_makes_no_sense_is_refused_first(sweep, monkeypatch, algorithm, mes
 
 def test_a_private_server_may_not_weigh_clients_by_size(sweep):
     study = {"algorithms": ["dp-fedavg+feddyn"], "architectures": [{"name": "net", "norm": "gn"}]}
+    train = {"optimizer_state": "reset"}
     with pytest.raises(fedbench.InputError, match="leak clients' sizes"):
-        sweep(**study)
-    assert list(sweep(**study, train={"weighting": "uniform"}).runs.status) == ["done"]
+        sweep(**study, train=train)
+    assert list(sweep(**study, train=train | {"weighting": "uniform"}).runs.status) == ["done"]
 
 
 @pytest.mark.parametrize(

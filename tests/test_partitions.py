@@ -207,7 +207,7 @@ def listed(*holdings):
         ({"clients": listed([0]), "data": "0123"}, "made for other data"),
         ({"clients": listed([0]), "format": 2}, "upgrade"),
         ({"clients": listed([0, 1])}, "gives no client the class 'other'"),
-        ([[0], [1]], "is not a partition"),
+        ([0, 1], "is not a partition"),
     ],
 )
 def test_a_wrong_partition_file_is_refused(content, message):

@@ -31,7 +31,7 @@ from fedbench.engine.fast.fast_paths import FastPaths
 from fedbench.engine.fast.forks import Forks, can_fork, extra_forks
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.experiments import estimate
-from fedbench.experiments.probe import Costs
+from fedbench.experiments.probe import Costs, Probed
 from fedbench.experiments.sweep import Sweep
 from fedbench.experiments.workers.pool import WorkerPool
 from fedbench.spec.source import read_spec
@@ -153,7 +153,7 @@ def test_fedbn_without_batch_norm_is_trained_once(sweep, trained):
     assert alone.runs.same_as.isna().all()
     for run_id, curve in alone.curves.groupby("run_id"):
         copied = both.curves[both.curves.run_id == run_id]
-        assert curve.to_numpy().tolist() == copied.to_numpy().tolist()
+        assert curve.reset_index(drop=True).equals(copied.reset_index(drop=True))
         assert_identical(alone.weights(run_id), both.weights(run_id))
 
 
@@ -188,7 +188,7 @@ def test_a_duplicate_shares_a_bad_end(sweep, how, status):
 @pytest.fixture
 def estimated_seconds(spec, monkeypatch):
     def seconds(costs, workers=0, **changes):
-        monkeypatch.setattr(estimate, "probe", lambda *_: costs)
+        monkeypatch.setattr(estimate, "probe", lambda *_: Probed(costs))
         pool = WorkerPool("cpu", workers)
         planned = Sweep(read_spec(spec(**changes)), "out", pool, "none", dry=True)
         return estimate.estimate(planned).seconds
@@ -221,7 +221,7 @@ def test_the_estimate_counts_the_work_that_a_sweep_then_does(
     count(BatchLoader, "training_batch", "training_image", lambda batch: len(batch.labels))
     count(BatchLoader, "test_batch", "test_image", lambda batch: len(batch[1]))
     count(LocalTrainer, "update", "step")
-    count(LocalTrainer, "run", "visit")
+    count(LocalTrainer, "fit", "visit")
     sweep(fast="none", **changes)
     assert estimated == pytest.approx(
         done, abs=2

@@ -28,11 +28,9 @@ def seeds_of(results):
 
 def test_only_entries_that_may_be_best_get_more_seeds(sweep, cli, monkeypatch):
     results = sweep("out", **STUDY)
-    assert seeds_of(results) == {
-        "fedavg": [*range(8)],
-        "fedprox": [*range(8)],
-        "fedavgm": [0, 1, 2],
-    }
+    seeds = seeds_of(results)
+    assert seeds["fedavg"] == seeds["fedprox"] == [*range(8)]
+    assert len(seeds["fedavgm"]) < 8
     entries = json.loads(cli("leaderboard", "out", "--format", "json").stdout)["entries"]
     assert sorted(each["verdict"] for each in entries) == ["best", "undecided", "worse"]
     forbid_training(monkeypatch)

@@ -6,15 +6,13 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_identical, make_arrays, only_weights
+from helpers import FROM_START, ROOT, assert_identical, make_arrays, only_weights
 from oracle import as_input
 from torch import nn
 
 import fedbench
 from fedbench.engine.flat_model import FlatModel
 from fedbench.store import checkpoint
-
-FROM_START = [{"name": "net", "pretrained": "start.pt"}]
 
 
 def test_running_statistics_are_averaged_and_counters_stay_integers(sweep):

@@ -14,6 +14,7 @@ from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import arrays_digest, digest
 
 MAX_CLASSES = 100_000
+FULL_WHITE = 2**16 - 1
 
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
@@ -172,6 +173,11 @@ class Dataset:
         """
         after = image - len(self.y_train)
         return f"training image {image}" if after < 0 else f"test image {after}"
+
+    @property
+    def _reading(self) -> dict[str, Any]:
+        """The arguments with which `read_image` gives pixels like these."""
+        return {"shape": self.image_shape, "white_level": FULL_WHITE}
 
     def _keep_pixels_in(self, same: "Dataset") -> None:
         self.images = self._images = self.images._replace(train=same.x_train, test=same.x_test)

@@ -1,24 +1,18 @@
 """Decoding image files to RGB pixels of one size."""
 
-import io
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
+from PIL import UnidentifiedImageError
 
 from fedbench.data.dataset import Pixels
+from fedbench.data.image_reading import FORMATS, read_image
 from fedbench.utils.errors import InputError
 
 Source = str | bytes  # A source is a file's path, or its content.
 
-# Only these formats are allowed, because Pillow opens PostScript by running it.
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 LARGEST_KEPT = 256
-MAX_PIXELS = 80_000_000
-FULL_WHITE = 2**16 - 1
 FILES_AT_ONCE = 128
 MAX_NAMED = 20
 
@@ -64,38 +58,8 @@ def refuse_unreadable(problems: Sequence[str]) -> None:
 
 def _try_decode(source: Source, side: int | None, white_level: int) -> Pixels | str:
     try:
-        return _decode(source, side, white_level)
+        return read_image(source, (side, side) if side else None, white_level)
     except UnidentifiedImageError:
         return f"not an image in any of {', '.join(FORMATS)}"
     except Exception as error:  # Pillow's decoders raise many unrelated types.
         return str(error)
-
-
-def _decode(source: Source, side: int | None, white_level: int) -> Pixels:
-    file = io.BytesIO(source) if isinstance(source, bytes) else source
-    with Image.open(file, formats=FORMATS) as opened:
-        if opened.width * opened.height > MAX_PIXELS:
-            raise ValueError(f"{opened.width} x {opened.height} is over {MAX_PIXELS:,} pixels")
-        is_negative = getattr(opened, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
-        image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(image, white_level)
-        # In this TIFF, 0 is white. Pillow inverts such a file only if it has 8 bits.
-        if is_negative:
-            image = ImageOps.invert(image)
-    elif image.has_transparency_data:  # Dropping the alpha channel would show the hidden pixels.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
-    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC) if side else image)
-
-
-def _to_8_bits(image: Image.Image, white_level: int) -> Image.Image:
-    """Scale to 8 bits. Pillow's own conversion clips at 255, which would make an X-ray white."""
-    deep = np.asarray(image)
-    if image.mode == "F" or deep.min() < 0:
-        raise ValueError(
-            "signed and floating pixels have no agreed range; save it with 8 or 16 bits"
-        )
-    if deep.max() > white_level:
-        raise ValueError(f"it has a pixel of {deep.max()}, and white_level is {white_level}")
-    return Image.fromarray(np.rint(deep * np.float32(255 / white_level)).astype(np.uint8))

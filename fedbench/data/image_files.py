@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from rich.filesize import decimal
 
 from fedbench.data import decoding
 from fedbench.data.cache import cache_folder, filling, mark_used
-from fedbench.data.dataset import Dataset, Hashes, Images, Indices, Pixels, hash_each
+from fedbench.data.dataset import FULL_WHITE, Dataset, Hashes, Images, Indices, Pixels, hash_each
 from fedbench.data.decoding import Source
 from fedbench.data.progress_bar import progress
 from fedbench.utils.disk import durable, write_array_header, write_atomically
@@ -82,13 +82,17 @@ class ImageFiles(Dataset):
         if not train:
             raise InputError("there are no training images; add some")
         self._sources = train + test
-        self._resize, self._white_level = resize, white_level or decoding.FULL_WHITE
+        self._resize, self._white_level = resize, white_level or FULL_WHITE
         labels, clients = (y_train, y_test), (client_train, client_test)
         self._label((len(train), len(test)), labels, clients, (group_train, group_test), classes)
 
     @property
     def _train_size(self) -> int:
         return len(self.y_train)
+
+    @property
+    def _reading(self) -> dict[str, Any]:
+        return super()._reading | {"white_level": self._white_level}
 
     def name_of(self, image: int) -> str:
         """Return the name that messages use for an image.

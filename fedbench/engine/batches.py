@@ -53,7 +53,8 @@ class BatchLoader:
     def __init__(
         self, data: Dataset, train: Train, device: torch.device, clients: Partition | None = None
     ) -> None:
-        self._recipe, self._styles = train, clients.styles if clients else None
+        self.data, self._recipe = data, train
+        self._styles = clients.styles if clients else None
         if clients and self._styles is not None:
             self._owners = clients.owners(len(data.y_train))
         upload = _fits_on_gpu(data.x_train.nbytes + data.x_test.nbytes, device)
@@ -68,8 +69,8 @@ class BatchLoader:
         pixels = EVALUATION_PIXELS.get(device.type, 0)
         size = max(min(train.images_at_once, 256), pixels // (self.shape[0] * self.shape[1]))
         self.evaluation_size = size
-        self._test_batches = in_batches(np.arange(len(data.y_test)), size)
-        self.test_batch_count = len(self._test_batches)
+        self.test_batches = in_batches(np.arange(len(data.y_test)), size)
+        self.test_batch_count = len(self.test_batches)
 
     def training_batch(self, chosen: Indices, rng: Generator) -> TrainingBatch:
         recipe, (images, labels) = self._recipe, self._take(chosen)
@@ -110,10 +111,16 @@ class BatchLoader:
 
     def test_batch(self, index: int, client: int | None = None) -> tuple[Tensor, Tensor]:
         """Return a test batch. Under feature skew, it has the style of `client`."""
-        images, labels = self._test.take(self._test_batches[index])
+        images, labels = self._test.take(self.test_batches[index])
         if self._styles is not None and client is not None:
             images = _styled(images, self._styles[client : client + 1])
         return self._normalised(geometry.resize(images, self.shape)), labels
+
+    def images(self, chosen: Indices) -> Tensor:
+        """Return images of one split, as they are. Test images follow the training images."""
+        if (in_test := chosen - len(self.train_labels))[0] < 0:
+            return self.plain_batch(chosen)[0]
+        return self._normalised(geometry.resize(self._test.take(in_test)[0], self.shape))
 
     def _take(self, chosen: Indices) -> tuple[Tensor, Tensor]:
         images, labels = self._train.take(chosen)

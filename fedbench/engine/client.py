@@ -93,6 +93,8 @@ class ClientWorker:
             if self._is_encoded:
                 reseed(self.trainer.seed, "encoding", given.round_index, given.client)
                 result = transmitted(result, algorithm, visit, self.model, given.weights)
+        if given.round_index == 1:
+            self.model.check_frozen()
         return replace(result, logged=active.log.means())
 
     def personalise(self, given: ClientInput) -> Weights:
@@ -101,6 +103,8 @@ class ClientWorker:
             if self.trainer.algorithm.personalise(visit) is not None:  # type: ignore[func-returns-value]
                 raise TypeError("personalise returns a value; change visit.model in place")
         self.model.reattach()
+        if given.round_index <= self.trainer.recipe.eval_every:
+            self.model.check_frozen()
         return self.model.snapshot()
 
     def answer(self, given: ClientInput, question: Question) -> Mapping[str, Tensor]:

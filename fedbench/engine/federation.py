@@ -31,7 +31,7 @@ from fedbench.hooks.algorithm import own_hooks
 from fedbench.models import measures
 from fedbench.store.diagnostics import MEASURES, StoredDiagnostics
 from fedbench.utils.randomness import reseed
-from fedbench.utils.tensors import Tensors
+from fedbench.utils.tensors import Tensors, cpu_copies
 
 
 class Federation:
@@ -136,6 +136,10 @@ class Federation:
 
     def macs(self) -> int:
         return measures.count_macs(self._model.module, self._trainer.loader.shape)
+
+    def frozen_state_dict(self) -> Tensors:
+        self._model.check_frozen()
+        return cpu_copies(self._model.frozen)
 
     def global_state_dict(self) -> Tensors:
         self._model.load(self.server.weights)

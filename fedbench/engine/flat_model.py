@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from fedbench.models.state_dicts import is_frozen, names_in
-from fedbench.utils.tensors import as_real
+from fedbench.models.state_dicts import is_frozen, names_in, tensors_of
+from fedbench.utils.tensors import as_real, cpu_copies
 
 # "parameters" holds the trainable values. "buffers" holds the other floating-point tensors, such as
-# BatchNorm's statistics and frozen parameters. "counters" holds the integer tensors.
+# BatchNorm's statistics. "counters" holds the integer tensors. Frozen tensors are in none of them.
 Weights = dict[str, Tensor]
 
 
@@ -19,11 +19,18 @@ class FlatModel:
     """A model whose parameters are views of one vector, so switching clients takes one copy."""
 
     def __init__(
-        self, module: nn.Module, device: torch.device, local: Iterable[str | nn.Module] = ()
+        self,
+        module: nn.Module,
+        device: torch.device,
+        local: Iterable[str | nn.Module] = (),
+        frozen: Iterable[str] = (),
     ) -> None:
         self.module, self.device = module.to(device), device
+        whole = tensors_of(module)
+        self.frozen = {name: whole[name] for name in frozen if not whole[name].requires_grad}
+        self._frozen_sums = _sums(self.frozen)
         state = self._state()
-        local_names = set(names_in(module, local))
+        local_names = set(names_in(module, local)) - self.frozen.keys()
         for name in local_names - state.keys():
             raise ValueError(f"local_tensors gave {name!r}, which is not in the model's state dict")
         local_ids = {id(state[name]) for name in local_names}
@@ -177,20 +184,28 @@ class FlatModel:
         return update.index_fill_(0, self._local_positions["parameters"], 0)
 
     def state_dict(self, *, only_local: bool = False) -> dict[str, Tensor]:
-        """Return a copy on the CPU, in which no two tensors share memory."""
+        """Return a copy of all that is not frozen."""
         state = self._state()
-        return {
-            name: state[name].detach().to("cpu", copy=True).contiguous()
-            for name in (self._local_names if only_local else state)
-        }
+        return cpu_copies({n: state[n] for n in (self._local_names if only_local else state)})
+
+    def check_frozen(self) -> None:
+        """A change to a frozen tensor would pass from client to client, and be in no checkpoint."""
+        for name, now in _sums(self.frozen).items():
+            if not now.isclose(self._frozen_sums[name], rtol=0, atol=0, equal_nan=True):
+                raise RuntimeError(
+                    f"{name} is frozen, but training changes it; make it trainable, or a buffer"
+                )
 
     def _state(self) -> dict[str, Tensor]:
-        state = self.module.state_dict(keep_vars=True)
-        return {name: tensor for name, tensor in state.items() if torch.is_tensor(tensor)}
+        return {n: each for n, each in tensors_of(self.module).items() if n not in self.frozen}
 
     def _flatten(self, tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
         parts = [as_real(tensor.detach()).reshape(-1).to(dtype) for tensor in tensors]
         return torch.cat(parts) if parts else torch.empty(0, dtype=dtype, device=self.device)
+
+
+def _sums(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().sum() for name, tensor in tensors.items()}
 
 
 def _kind(tensor: Tensor) -> str:

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from fedbench.data.dataset import Dataset
 from fedbench.engine import hardware
 from fedbench.engine.client import Executor
 from fedbench.engine.evaluation import Scores
-from fedbench.engine.fast.fast_paths import FastPaths
+from fedbench.engine.fast.fast_paths import FEATURES, FastPaths
 from fedbench.engine.messages import Diverged, RoundRecord
 from fedbench.engine.setup import RunSetup
 from fedbench.metrics.predictions import Floats, mean_of_known
@@ -43,6 +44,9 @@ class Run:
             state.environments.append(environment)
         for metric in setup.scoring.shown:
             state.adopt(metric)
+        state.skips_frozen |= not state.rounds_done
+        if not state.skips_frozen:
+            self._setup = setup = replace(setup, frozen=())
         folder.commit(state, flush=False)
         folder.error_file.unlink(missing_ok=True)
         hardware.reset_peak_memory(setup.device)
@@ -129,14 +133,19 @@ class Run:
     def _keep_model(self) -> None:
         federation, state = self._federation, self._state
         self._checkpoint.save_final_weights(
-            federation.global_state_dict(), federation.local_state_dicts(), state
+            federation.global_state_dict(),
+            federation.frozen_state_dict(),
+            federation.local_state_dicts(),
+            state,
         )
         diagnostics = federation.diagnostics()
         self._folder.write_final(self._folder.diagnostics_file, diagnostics.to_bytes(), state)
         by_layer = diagnostics.values[:, MEASURES.index("agreement")].T.astype(float)
         state.layer_agreement = _listed(mean_of_known(by_layer).round(4))
         try:
-            state.mean_activation, state.macs = federation.mean_activation(), federation.macs()
+            if FEATURES not in state.fast_paths:  # Or this one pass would cost more than the run.
+                state.mean_activation = federation.mean_activation()
+            state.macs = federation.macs()
         except Exception as error:  # A plug-in that resists measuring has still been trained.
             name = self._setup.model_spec.entry.name
             warnings.warn(f"{name} was not measured: {error}", stacklevel=1)

@@ -40,4 +40,6 @@ class ServerModel:
         return self._model.read() | {"parameters": weights["parameters"]}
 
     def release(self) -> None:
+        if self._is_in_use and self._model:
+            self._model.check_frozen()
         self._is_in_use = False

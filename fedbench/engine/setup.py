@@ -53,6 +53,7 @@ class RunSetup:
     fast_paths: tuple[str, ...]
     classes: tuple[str, ...]
     scoring: Scoring
+    frozen: tuple[str, ...] = ()
     is_guarded: bool = True  # `fedbench.check` lets faults through, so as to list them all.
 
     @property
@@ -84,17 +85,16 @@ class RunSetup:
         """Each worker has its own copy of the model, with the run's initial weights."""
         module = self._initial_module()
         algorithm = build_algorithm(self.algorithm, self.algorithm_options)
-        model = FlatModel(module, self.device, algorithm.local_tensors(module))
+        model = FlatModel(module, self.device, algorithm.local_tensors(module), self.frozen)
         return ClientWorker(
             LocalTrainer(model, module, algorithm, self.train, loader, self.seed, self.is_guarded)
         )
 
     def build_model(self) -> FlatModel:
-        return FlatModel(self._initial_module(), self.device)
+        return FlatModel(self._initial_module(), self.device, frozen=self.frozen)
 
     def _initial_module(self) -> nn.Module:
         reseed(self.seed, "weights")
-        module = self.model_spec.build()
-        if self.pretrained:  # Planning fitted them to the model, so at most the head is missing.
-            module.load_state_dict(safetensors.torch.load_file(self.pretrained), strict=False)
-        return module
+        # Planning fitted pretrained weights to the model, so at most the head is missing.
+        weights = safetensors.torch.load_file(self.pretrained) if self.pretrained else None
+        return self.model_spec.build(weights)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from numpy.random import Generator
@@ -62,6 +62,7 @@ class LocalTrainer:
     # Each batch size may have a recorded step, which maps a batch and a learning rate to a loss.
     replays: dict[int, Callable[[TrainingBatch, float], Tensor]] = field(default_factory=dict)
     trained: Tensor | None = None  # With this mask, only some of the weights move.
+    batch_class: ClassVar[type[Batch]] = Batch
 
     def fit(
         self,
@@ -171,12 +172,12 @@ class LocalTrainer:
             with caught_features(module, head_names(module)) as caught:
                 # The eager module is used, because compiled code ignores new hooks.
                 answers, found = self.logits(images, module), caught()
-            if torch.is_grad_enabled() and not found.requires_grad:
-                raise RuntimeError("nothing before this model's classifier is trained")
             return answers, found
 
         def loss_and_features() -> tuple[Tensor, Tensor]:
             answers, found = logits_and_features()
+            if torch.is_grad_enabled() and not found.requires_grad:
+                raise RuntimeError("nothing before this model's classifier is trained")
             return loss(answers), found
 
         def features(weights: Tensor) -> Tensor:
@@ -190,7 +191,7 @@ class LocalTrainer:
             if loss_scale:
                 visit.gradient.div_(loss_scale.scale)
 
-        batch = Batch(
+        batch = self.batch_class(
             images,
             labels,
             loss,

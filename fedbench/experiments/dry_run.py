@@ -34,16 +34,28 @@ def print_preview(console: Console, planned: Sweep) -> None:
 def _print_estimate(console: Console, planned: Sweep) -> None:
     with console.status("timing a few steps"):
         found = estimate(planned)
+        with_flips = estimate(planned, only_flips=True) if found.is_slowed_by_augmentation else None
     memory = "GPU memory" if planned.device == "cuda" else "memory"
     lines = [
         "",
         f"To train {count(len(planned.missing), 'run')}: about "
-        f"{duration(float(f'{found.seconds:.2g}'))}, "
+        f"{_rough(found.seconds)}, "
         f"{decimal(round(found.memory))} of {memory} and {decimal(round(found.disk))} of disk.",
     ]
+    if found.features:
+        lines.append(f"That includes one pass of the frozen layers over {found.features:,} images.")
+    if with_flips and with_flips.seconds < found.seconds:
+        lines.append(
+            "Augmentation makes the frozen layers run at every step. With flips at most, their "
+            f"features are cached, and it takes about {_rough(with_flips.seconds)}."
+        )
     if found.guessed:
         lines.append(
             f"{count(found.guessed, 'run')} counted at the mean of the models that were timed."
         )
     for line in (*lines, *found.problems):
         console.print(line, soft_wrap=True)
+
+
+def _rough(seconds: float) -> str:
+    return duration(float(f"{seconds:.2g}"))

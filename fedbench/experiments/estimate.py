@@ -2,27 +2,31 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 import psutil
 
 from fedbench.engine import hardware, optimizers
+from fedbench.engine.fast.feature_cache import FeatureCache
 from fedbench.engine.fast.forks import can_fork
+from fedbench.engine.fast.frozen_features import AUGMENTED, needed_hashes
+from fedbench.experiments.features import features_key
 from fedbench.experiments.planning.run_settings import PlannedRun
-from fedbench.experiments.probe import Costs, probe
+from fedbench.experiments.probe import Costs, Probed, probe
 from fedbench.experiments.sweep import Sweep
 from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.sources import is_as_shipped
+from fedbench.spec.recipe import Augment
 from fedbench.store.checkpoint import are_held
 from fedbench.utils.hashing import seeded_rng
 
 MAX_PROBING_SECONDS = 30
 WORKER_BYTES = 450e6  # Python, torch and timm take this much in each worker, besides shared memory.
-# These are the weights, the gradient, the server's copy, the update and a step's temporaries.
-VECTORS_IN_TRAINING = 6
+# These are the gradient, the server's copy, the update and a step's temporaries.
+VECTORS_IN_TRAINING = 5
 # An aggregator may hold every update, a stack of them, and a sorted stack with its indices.
 COPIES_IN_AGGREGATE = 5
 STEP_HOOKS = {"compute_gradient", "adjust_gradient"}
@@ -35,19 +39,25 @@ class Estimate:
     disk: float = 0.0
     guessed: int = 0  # This counts the runs whose models there was no time to probe.
     problems: list[str] = field(default_factory=list)
+    features: int = 0  # The frozen layers are still to be computed for this many images.
+    is_slowed_by_augmentation: bool = False
 
 
-def estimate(sweep: Sweep) -> Estimate:
+def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
+    """With `only_flips`, runs with frozen layers count as if they had no other augmentation."""
     result, workers = Estimate(), max(sweep.workers, 1)
     rounds_done = {
         run.record.run_id: state.rounds_done
         for run, state in zip(sweep.runs, sweep.states, strict=True)
     }
     runs = [run for run in sweep.missing if run.record.run_id not in sweep.originals]
+    if only_flips:
+        runs = [_with_only_flips(run) if run.frozen else run for run in runs]
     threads = max((run.train.threads for run in runs), default=1)
     slots = hardware.gpus() if sweep.device == "cuda" else max(1, hardware.cores() // threads)
     places = min(workers, slots)  # Any further workers only take turns.
-    known: dict[object, Costs | None] = {}
+    known: dict[object, Probed | None] = {}
+    cached: dict[object, tuple[PlannedRun, Probed]] = {}
     deadline = time.monotonic() + MAX_PROBING_SECONDS
     processes, longest, memories = 0, 0.0, []
     for run in runs:
@@ -63,8 +73,12 @@ def estimate(sweep: Sweep) -> Estimate:
                     f"not counted: {type(error).__name__}: {error}"
                 )
         result.guessed += key not in known
-        if not (costs := known[key] if key in known else _mean(list(known.values()))):
+        if not (probed := known[key] if key in known else _mean(list(known.values()))):
             continue
+        costs = probed.costs
+        if probed.features:
+            cached.setdefault(features_key(run), (run, probed))
+        result.is_slowed_by_augmentation |= probed.declined == AUGMENTED
         sizes = _client_sizes(run, algorithm)
         cohort = min(run.train.clients_per_round or len(sizes), len(sizes))
         seconds = _seconds(run, costs, sizes, cohort, rounds_done[run.record.run_id])
@@ -78,18 +92,36 @@ def estimate(sweep: Sweep) -> Estimate:
     if sweep.device == "cpu":
         result.memory += psutil.Process().memory_info().rss
     result.disk = sweep.checkpoint_bytes() + _stored_bytes(sweep.missing)
+    _add_features(result, cached.values(), slots)
     return result
+
+
+def _with_only_flips(run: PlannedRun) -> PlannedRun:
+    plain = {"augment": Augment(flip=run.train.augment.flip), "mixup": 0, "cutmix": 0}
+    return replace(run, train=run.train.model_copy(update=plain))
+
+
+def _add_features(
+    result: Estimate, cached: Iterable[tuple[PlannedRun, Probed]], slots: int
+) -> None:
+    for run, (costs, folder, _) in cached:
+        assert folder
+        missing = len(FeatureCache(folder).missing(needed_hashes(run.data, run.train)))
+        result.features += missing
+        result.seconds += missing * costs.feature_image / slots
+        result.disk += missing * costs.feature_bytes
 
 
 def _what_costs(run: PlannedRun, algorithm: Algorithm) -> object:
     # A user's algorithm is probed separately, so that its failure affects no other estimate.
     stands_apart = own_hooks(algorithm) & STEP_HOOKS or not is_as_shipped(run.algorithm.entry.file)
     recipe = run.train.model_dump_json(exclude={"rounds", "lr", "local_epochs", "eval_every"})
-    return id(run.model), recipe, run.algorithm.entry.name if stands_apart else None
+    data = run.frozen and (run.data.x_train.shape[1:], run.partition.styles is None)
+    return id(run.model), recipe, data, run.algorithm.entry.name if stands_apart else None
 
 
-def _mean(probed: Sequence[Costs | None]) -> Costs:
-    return Costs(*np.mean([astuple(costs) for costs in probed if costs], axis=0))
+def _mean(probed: Sequence[Probed | None]) -> Probed:
+    return Probed(Costs(*np.mean([astuple(each.costs) for each in probed if each], axis=0)))
 
 
 def _client_sizes(run: PlannedRun, algorithm: Algorithm) -> list[int]:
@@ -110,7 +142,8 @@ def _seconds(run: PlannedRun, costs: Costs, sizes: list[int], cohort: int, done:
 def _memory(run: PlannedRun, costs: Costs, sizes: list[int], device: str, collected: int) -> float:
     vectors = VECTORS_IN_TRAINING + collected + len(optimizers.state_vectors(run.train))
     images = min(run.train.images_at_once, max(sizes))
-    training = vectors * 4 * run.model.parameters + images * costs.activation_bytes
+    training = 4 * (run.model.parameters + vectors * run.model.trained_parameters)
+    training += images * costs.activation_bytes
     if device == "cuda":
         return training + run.data.x_train.nbytes + run.data.x_test.nbytes
     kept = run.client_bytes * len(sizes)
@@ -121,4 +154,9 @@ def _stored_bytes(runs: Sequence[PlannedRun]) -> int:
     """Return the size of the final weights, plus the staged pixels that are not in the cache."""
     datasets = {run.data.digest: run.data for run in runs if not run.data.images.file}
     staged = sum(data.x_train.nbytes + data.x_test.nbytes for data in datasets.values())
-    return staged + sum(4 * run.model.parameters for run in runs)
+    frozen = {
+        (id(run.model), run.model.is_from_scratch and run.seed): run.model.parameters
+        - run.model.trained_parameters
+        for run in runs
+    }
+    return staged + 4 * (sum(frozen.values()) + sum(run.model.trained_parameters for run in runs))

@@ -4,17 +4,21 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from fedbench.data.dataset import Dataset
+from fedbench.data.dataset import Dataset, Indices
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine import hardware
 from fedbench.engine.client import ClientWorker
-from fedbench.engine.fast.fast_paths import FOR_CONVOLUTIONS, FastPaths
-from fedbench.engine.messages import ClientInput, PredictionInput
+from fedbench.engine.fast.fast_paths import FEATURES, FOR_CONVOLUTIONS, FastPaths
+from fedbench.engine.fast.frozen_features import FrozenFeatures, check_input_repeats
+from fedbench.engine.fast.parity import Unsupported
+from fedbench.engine.messages import ClientInput
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.workers.job import Job
 from fedbench.models.measures import saved_activation_bytes
@@ -35,13 +39,19 @@ class Costs:
     step: float
     visit: float
     activation_bytes: int  # This is for one image.
+    # These are for the frozen layers of one image, if their features can be cached.
+    feature_image: float = 0.0
+    feature_bytes: int = 0
 
 
-def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Costs:
-    """Time a few steps on training images, from random weights.
+class Probed(NamedTuple):
+    costs: Costs
+    features: Path | None = None  # The run would keep its features in this folder.
+    declined: str = ""  # This says why it would not.
 
-    Fast paths that take long to set up are left out.
-    """
+
+def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Probed:
+    """Time a few steps on training images. Fast paths that take long to set up are left out."""
     device, (height, width) = torch.device(device_name), run.model.input_shape
     size = min(run.train.images_at_once, max(map(len, run.partition)))
     if device.type == "cpu":
@@ -52,41 +62,62 @@ def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Costs:
         data=Dataset(pixels, labels, pixels, labels, classes=run.data.classes),
         # `arrange` expects the real number of clients.
         partition=Partition([np.arange(size)] * len(run.partition)),
-        model=replace(run.model, weights=None),
+        # Features are cached by the frozen weights. Nothing else needs the real ones.
+        model=run.model if run.frozen else replace(run.model, weights=None),
     )
     quick = tuple(name for name in fast if name in FOR_CONVOLUTIONS)
     with tempfile.TemporaryDirectory() as folder, hardware.repeatable(device, run.train.threads):
         job = Job.stage(miniature, RunFolder(Path(folder)), Path(folder), device_name, quick)
         federation = job.federation({})
+        worker, given, declined = federation.worker, federation.largest_client_input(), ""
+        if FEATURES in fast and run.frozen:
+            try:
+                check_input_repeats(run.train, run.partition)
+                features = FrozenFeatures(job.setup, worker.trainer)
+                worker.trainer = features.trainer(Path(folder, "features"))
+            except Unsupported as reason:
+                declined = str(reason)
+            else:
+                batch = min(run.train.images_at_once, max(map(len, run.partition)))
+                costs = _measure(worker, given, np.resize(np.arange(size), batch))
+                seconds = _seconds(features.compute_sample, device) / features.batch_size
+                costs = replace(costs, feature_image=seconds, feature_bytes=features.row_bytes)
+                return Probed(costs, features.folder)
         with FastPaths(job.setup, federation) as paths:
-            return _measure(paths.worker, federation.largest_client_input(), size)
+            return Probed(_measure(paths.worker, given, np.arange(size)), None, declined)
 
 
-def _measure(worker: ClientWorker, given: ClientInput, size: int) -> Costs:
-    trainer, model = worker.trainer, worker.model
+def _seconds(action: Callable[[], object], device: torch.device) -> float:
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < MAX_REPEATS and sum(times) < ENOUGH_SECONDS):
+        started = time.perf_counter()
+        action()
+        torch.get_device_module(device).synchronize()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times[1:]))  # The first call is a warm-up.
 
-    def seconds(action: Callable[[], object]) -> float:
-        times: list[float] = []
-        while len(times) < 2 or (len(times) < MAX_REPEATS and sum(times) < ENOUGH_SECONDS):
-            started = time.perf_counter()
-            action()
-            torch.get_device_module(model.device).synchronize()
-            times.append(time.perf_counter() - started)
-        return float(np.median(times[1:]))  # The first call is a warm-up.
+
+def _measure(worker: ClientWorker, given: ClientInput, images: Indices) -> Costs:
+    trainer, model, size = worker.trainer, worker.model, len(images)
+    seconds = partial(_seconds, device=model.device)
+
+    @torch.no_grad()
+    def predict() -> None:
+        model.module.eval()
+        trainer.logits(trainer.loader.plain_batch(images)[0])
 
     def gradient() -> None:
-        batch = trainer.loader.training_batch(np.arange(size), seeded_rng(0, "probe"))
+        batch = trainer.loader.training_batch(images, seeded_rng(0, "probe"))
         trainer.compute_gradient(visit, batch, None)
 
     active = worker.begin_visit(given)
-    visit, optimizer, weights = active.visit, active.optimizer, model.snapshot()
-    test_pass = PredictionInput(1, weights, None, range(trainer.loader.test_batch_count))
+    visit, optimizer = active.visit, active.optimizer
     model.module.train()
     return Costs(
         training_image=seconds(gradient) / size,
         step=seconds(lambda: trainer.update(visit, optimizer, None, 0.0)),
         # Sending the weights costs as much as loading them.
         visit=2 * seconds(lambda: worker.begin_visit(given)),
-        test_image=seconds(lambda: worker.predict(test_pass)) / size,
+        test_image=seconds(predict) / size,
         activation_bytes=saved_activation_bytes(model.module, trainer.loader.shape),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import torch
 
-from fedbench.experiments.planning.inputs import PlannedModel
+from fedbench.experiments.planning.model_plan import PlannedModel
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.models.measures import count_macs
 from fedbench.store.folders import OutputFolder

@@ -7,6 +7,7 @@ from itertools import pairwise
 from rich.console import Console
 
 from fedbench.engine.fast.fast_paths import choose_paths
+from fedbench.experiments.features import compute_features
 from fedbench.experiments.output import (
     Folder,
     check_room,
@@ -57,8 +58,8 @@ def sweep(
         device: "auto", "cpu" or "cuda". "auto" uses a GPU if there is one.
         workers: How many runs or clients train at once. 0 trains in this process. The default
             follows the number of cores or GPUs.
-        fast: The fast paths to use: "auto", "none", "all", or any of "small-maps",
-            "channels-last", "compile", "graph" and "streams".
+        fast: The fast paths to use: "auto", "none", "all", or any of "features",
+            "small-maps", "channels-last", "compile", "graph" and "streams".
         runs_per_gpu: How many runs train at once on each GPU.
         ray: The Ray cluster to train on: "HOST:PORT", "auto" or "local". By default Ray is not
             used.
@@ -202,10 +203,7 @@ class Sweep:
 
     def _train(self, console: Console) -> None:
         folder, is_remote = OutputFolder(self.folder.path.resolve()), self._pool.is_remote
-        with (
-            staging_folder(folder.path) as stage,
-            Progress(console, folder, self.missing, self.plan.scoring.metric) as progress,
-        ):
+        with staging_folder(folder.path) as stage:
 
             def job(run: PlannedRun) -> Job:
                 own = folder.run(run.record.run_id)
@@ -216,5 +214,8 @@ class Sweep:
 
             # One machine trains seed by seed, so that an early stop leaves a complete table.
             missing = longest_first(self.missing, folder) if is_remote else self.missing
-            scheduler = Scheduler(missing, self.originals, folder.run, job, progress)
-            scheduler.complete(self._pool, self.workers, stage)
+            if not is_remote:
+                compute_features(missing, job)
+            with Progress(console, folder, self.missing, self.plan.scoring.metric) as progress:
+                scheduler = Scheduler(missing, self.originals, folder.run, job, progress)
+                scheduler.complete(self._pool, self.workers, stage)

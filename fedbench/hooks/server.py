@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
 from fedbench.hooks.client import Visit
 from fedbench.hooks.state import AssignedInPlace, unavailable
+from fedbench.utils.errors import InputError
 
 Question = Callable[[Visit], Mapping[str, Tensor]]
 
@@ -108,3 +109,26 @@ class Setting:
     cohort_size: int
     hooks: frozenset[str]
     train: Mapping[str, Any]
+    _head_names: Callable[[], Iterable[str]]
+
+    def require_trained(self, *parts: Literal["body", "classifier"]) -> None:
+        """Refuse a model in which one of these parts is frozen whole.
+
+        Args:
+            *parts: The "classifier", or the "body", which is all that comes before it.
+
+        Raises:
+            InputError: No parameter of a part is trained.
+        """
+        named = dict(self.model.named_parameters())
+        if all(each.requires_grad for each in named.values()):
+            return
+        head = set(self._head_names())
+        trained = {
+            "classifier" if n in head else "body" for n, p in named.items() if p.requires_grad
+        }
+        for part in (part for part in parts if part not in trained):
+            raise InputError(
+                f"makes no sense with a frozen {part}; train more with `trainable` or `lora`, or "
+                "exclude this pair"
+            )

@@ -1,6 +1,6 @@
 """A model's classifier, for algorithms that treat it apart."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 import torch
@@ -12,11 +12,11 @@ from fedbench.utils.randomness import restoring_generators
 FindHead = Callable[[nn.Module], Iterable[str]]
 
 # The head is found by building a second model, so that waits until it is asked for.
-_HEADS: WeakKeyDictionary[nn.Module, FindHead | list[str]] = WeakKeyDictionary()
+_HEADS: WeakKeyDictionary[nn.Module, FindHead | Sequence[str]] = WeakKeyDictionary()
 
 
-def remember(model: nn.Module, find_head: FindHead) -> None:
-    _HEADS[model] = find_head
+def remember(model: nn.Module, head: FindHead | Sequence[str]) -> None:
+    _HEADS[model] = head
 
 
 def head_names(model: nn.Module) -> list[str]:
@@ -26,7 +26,7 @@ def head_names(model: nn.Module) -> list[str]:
     if callable(head := _HEADS[model]):
         with restoring_generators(torch.device("cpu")):
             _HEADS[model] = head = list(head(model))
-    return head
+    return list(head)
 
 
 def classifier(model: nn.Module) -> nn.Linear:

@@ -1,24 +1,31 @@
 """Everything needed to build the same model again, in this process or in a worker."""
 
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedbench.models import classifier
+from fedbench.models.hub import from_hub
+from fedbench.models.lora import add_lora
 from fedbench.models.norms import replace_norms
 from fedbench.models.sharing import calls_any, part_of, shared_parts, with_copies
 from fedbench.models.state_dicts import tensors_of, to_float32
 from fedbench.models.sweep_weights import from_sweep
-from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file, from_hub
+from fedbench.models.trainable import hold_frozen_layers, train_only
+from fedbench.models.weights import Head, Pretrained, find_head, fit, from_file
 from fedbench.registry.entry import Entry
 from fedbench.registry.lookup import Registry
 from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.choices import expand
 from fedbench.utils.errors import InputError, at, plugin_errors
 from fedbench.utils.paths import Paths
+from fedbench.utils.randomness import restoring_generators
+from fedbench.utils.validation import as_list
 
 
 @dataclass(frozen=True)
@@ -31,19 +38,35 @@ class ModelSpec:
     image_shape: tuple[int, int] | None = None
 
     shared: tuple[str, ...] = ()  # The entry keeps these parts, so each model gets copies.
+    known_head: tuple[str, ...] | None = None  # It saves each run from building a second model.
 
-    def build(self) -> nn.Module:
-        """Build the model with random weights, drawn from torch's global generator."""
+    def build(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+        """Build the model. What `weights` lacks is drawn from torch's global generator."""
         model = with_copies(self._call_entry(), self.shared)
         shape = self.input_shape(model)
         to_float32(model, shape)
         if shape and any(map(nn.parameter.is_lazy, tensors_of(model).values())):
             with plugin_errors(self.entry.file, "sizing the lazy layers"), torch.no_grad():
                 model.eval()(torch.zeros(2, 3, *shape))
-        if self._norm:
-            replace_norms(model, self._norm)
-        classifier.remember(model, self.head)
+        if norm := self._common("norm"):
+            replace_norms(model, norm)
+        if weights:
+            model.load_state_dict(weights, strict=False)
+        classifier.remember(model, self.known_head or self.head)
+        if self.has_frozen_part:
+            self._freeze(model)
         return model.train()
+
+    @property
+    def has_frozen_part(self) -> bool:
+        return self._common("trainable") not in (None, "all") or bool(self._common("lora"))
+
+    @property
+    def unfrozen(self) -> "ModelSpec":
+        """The same model with no `trainable` and no `lora`, which is what weights are made for."""
+        plain = {"trainable": "all", "lora": None}
+        own = {name: value for name, value in plain.items() if self._common(name)}
+        return replace(self, options=self.options | own)
 
     def isolated(self) -> "ModelSpec":
         """Return a spec whose models share no tensor, so that training one changes no other."""
@@ -72,10 +95,11 @@ class ModelSpec:
         return (size, size) if isinstance(size, int) else self.image_shape
 
     def head(self, model: nn.Module) -> Head:
-        return find_head(model, replace(self, num_classes=self.num_classes + 1).build())
+        return find_head(model, replace(self.unfrozen, num_classes=self.num_classes + 1).build())
 
-    def pretrained(self, model: nn.Module, source: bool | Path) -> Pretrained:
-        with at("pretrained"):
+    def pretrained(self, source: bool | Path) -> Pretrained:
+        with restoring_generators(torch.device("cpu")), at("pretrained"):
+            model = self.unfrozen.build()
             if not isinstance(source, Path):
                 return self._fit_with_own_norms(from_hub(model), model)
             if source.is_dir():
@@ -86,6 +110,16 @@ class ModelSpec:
                 return fit(weights, model, self.head(model))
             except InputError:
                 return self._fit_with_own_norms(weights, model)
+
+    def _freeze(self, model: nn.Module) -> None:
+        parts, lora = self._common("trainable"), self._common("lora")
+        with at("trainable"):
+            parts = ["head"] if parts in (None, "all") else as_list(parts)
+            train_only(model, parts, classifier.head_names(model))
+        if lora:
+            with at("lora"):
+                add_lora(model, **lora)
+        hold_frozen_layers(model)
 
     def _call_entry(self) -> nn.Module:
         supplied = {"num_classes": self.num_classes}
@@ -100,9 +134,9 @@ class ModelSpec:
 
     def _fit_with_own_norms(self, weights: Pretrained, model: nn.Module) -> Pretrained:
         """Fit weights that were trained before `norm` replaced any layer, and tag them as such."""
-        if not self._norm:
+        if not self._common("norm"):
             return fit(weights, model, self.head(model))
-        own = replace(self, options=self.options | {"norm": None}).build()
+        own = replace(self, options=self.options | {"norm": None}).unfrozen.build()
         weights = fit(weights, own, self.head(model))
         if list(map(type, own.modules())) == list(map(type, model.modules())):
             return weights
@@ -110,9 +144,8 @@ class ModelSpec:
         tensors = {name: tensor for name, tensor in weights.tensors.items() if name in wanted}
         return replace(weights, tensors=tensors, tag=f"{weights.tag} with another norm")
 
-    @property
-    def _norm(self) -> str | None:
-        return self.entry.common_options(self.options).get("norm")
+    def _common(self, option: str) -> Any:
+        return self.entry.common_options(self.options).get(option)
 
     def _size_argument(self) -> int | None:
         size = self.image_size or self.entry.default_of("image_size")
@@ -124,7 +157,12 @@ class ModelSpec:
 
 
 def create_model(
-    name: str, num_classes: int, *, image_size: int | None = None, **options: Any
+    name: str,
+    num_classes: int,
+    *,
+    image_size: int | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    **options: Any,
 ) -> nn.Module:
     """Build a registered architecture, with the options that a spec would give it.
 
@@ -133,7 +171,8 @@ def create_model(
         num_classes: The number of classes.
         image_size: The side of the square input images, in pixels. The default is the
             architecture's own.
-        **options: The architecture's options, such as `size`, `norm` or `pretrained`.
+        plugins: The plug-in files that define the architecture, if it is your own.
+        **options: The architecture's options, such as `size`, `trainable` or `pretrained`.
 
     Returns:
         The model, in float32 and in training mode. Its initial weights come from torch's global
@@ -148,10 +187,21 @@ def create_model(
     """
     if "grid" in options:
         raise InputError("belongs in a spec; call create_model once for each value", "grid")
-    (choice,) = expand("architecture", {"name": name, **options}, (), Registry(), Paths())
+    paths, registry = Paths(), Registry()
+    if plugins and _has_own_option(registry, name, "plugins"):
+        options["plugins"] = plugins
+    else:
+        registry = Registry([paths.find(Path(each), "plugins") for each in as_list(plugins)])
+    (choice,) = expand("architecture", {"name": name, **options}, (), registry, paths)
+    paths.require([choice.pretrained])
     model_spec = ModelSpec(choice.entry, choice.options, num_classes, image_size)
-    model = model_spec.build()
-    if choice.pretrained:
-        weights = model_spec.pretrained(model, choice.pretrained)
-        model.load_state_dict(weights.tensors, strict=False)
-    return model
+    weights = model_spec.pretrained(choice.pretrained) if choice.pretrained else None
+    return model_spec.build(weights.tensors if weights else None)
+
+
+def _has_own_option(registry: Registry, architecture: str, option: str) -> bool:
+    """An entry of the program keeps an option whose name `create_model` took later."""
+    try:
+        return registry.find("architecture", architecture).takes(option)
+    except InputError:
+        return False

@@ -1,10 +1,10 @@
 """Pretrained weights from another sweep's folder, found by the architecture that they are for."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedbench.models.lora import merged
 from fedbench.models.weights import Pretrained, from_file
 from fedbench.spec.display import show_options
 from fedbench.store.folders import OutputFolder
@@ -13,7 +13,7 @@ from fedbench.utils.errors import InputError, MissingInput
 from fedbench.utils.text import count
 
 # These options change how a model trains, but not what its weights mean.
-TRAINING_OPTIONS = ("drop_path", "dropout")
+TRAINING_OPTIONS = ("drop_path", "dropout", "trainable", "lora")
 
 
 def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
@@ -42,7 +42,7 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
         raise InputError(
             f"{stored.weights_file} is missing or has changed; delete its folder and train it again"
         )
-    if stored.local_weights_file(0).exists():
+    if stored.local_weights_file(0).exists() and not record.has_global_model:
         raise InputError(
             f"in {path}, some layers stayed with the clients, so there is no one trained model; "
             "pre-train with another algorithm"
@@ -54,7 +54,8 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
         )
     recipe = record.settings["train"]
     tag = f"{count(recipe['rounds'], 'round')} on {record.labels.dataset} {record.run_id[:6]}"
-    return replace(from_file(stored.weights_file), tag=tag, mean=recipe["mean"], std=recipe["std"])
+    tensors = merged(from_file(stored.weights_file).tensors)
+    return Pretrained(tag, tensors, recipe["mean"], recipe["std"])
 
 
 def _structure(architecture: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -1,7 +1,9 @@
 """Reading pretrained weights, and fitting them to a model exactly or not at all."""
 
 import argparse
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +14,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fedbench.data.downloads import check_may_download
 from fedbench.models.state_dicts import tensors_of
+from fedbench.store.folders import RunFolder
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import arrays_digest, digest, path_digest
 from fedbench.utils.tensors import as_real
@@ -31,6 +33,7 @@ _HARMLESS: list[Any] = [
     *(type(np.dtype(name)) for name in ("float32", "float64", "int64")),
 ]
 _WRAPPERS = ("model", "model_ema", "state_dict", "model_state_dict")
+_POSITION_TABLES = ("pos_embed", "rel_pos", "relative_position_bias_table")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,35 +48,6 @@ class Pretrained:
         names = sorted(self.tensors)
         content = arrays_digest(as_real(self.tensors[name]).double().numpy() for name in names)
         return digest([names, content])
-
-
-def from_hub(model: nn.Module) -> Pretrained:
-    """Return the weights that a timm model names in its `pretrained_cfg`."""
-    import timm
-    from huggingface_hub import try_to_load_from_cache
-
-    config = getattr(model, "pretrained_cfg", {})
-    if not (config.get("hf_hub_id") or config.get("url")):
-        raise InputError(
-            "no weights are published on the hub for this architecture at this size; "
-            "give the path of a weights file, or remove the key to train from scratch"
-        )
-    name = ".".join(filter(None, (config["architecture"], config.get("tag"))))
-    repository = config.get("hf_hub_id")
-    if not (
-        repository and isinstance(try_to_load_from_cache(repository, "model.safetensors"), str)
-    ):
-        check_may_download(f"{name}, from the Hugging Face hub,")
-    try:
-        source = timm.create_model(name, pretrained=True)
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise InputError(
-            f"could not get {name} from the Hugging Face hub ({type(error).__name__}); check the "
-            "connection, or download its model.safetensors and give that file's path, with "
-            f"train.mean {list(config['mean'])} and train.std {list(config['std'])}"
-        ) from error
-    tag = config.get("tag") or name
-    return Pretrained(tag, source.state_dict(), list(config["mean"]), list(config["std"]))
 
 
 def from_file(file: Path) -> Pretrained:
@@ -96,6 +70,8 @@ def from_file(file: Path) -> Pretrained:
     tensors = {name: tensor.detach() for name, tensor in content.items()}
     if all(name.startswith("module.") for name in tensors):  # DataParallel adds this prefix.
         tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
+    if file == (run := RunFolder(file.parent)).weights_file:
+        tensors |= run.frozen_tensors(run.state_or_new())
     # Many files are called weights.safetensors, so the name alone would not say which.
     return Pretrained(f"{file.name} {path_digest(file)[:6]}", tensors)
 
@@ -112,6 +88,7 @@ def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
     # Older files hold buffers that today's model derives itself, such as Swin's masks.
     derived = {name for name, _ in model.named_buffers(remove_duplicate=False)} - set(wanted)
     given = {name: tensor for name, tensor in weights.tensors.items() if name not in derived}
+    given |= _resized_position_tables(given, model)
     headless = head.keys().isdisjoint(given)
     other_classes = all(
         name in given and _differing_dims(given[name], wanted[name]) == class_dims
@@ -134,6 +111,22 @@ def fit(weights: Pretrained, model: nn.Module, head: Head) -> Pretrained:
             "use the architecture, options and image_size that the weights were trained with"
         )
     return Pretrained(weights.tag, {name: given[name] for name in kept}, weights.mean, weights.std)
+
+
+def _resized_position_tables(given: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Fit them to another image size, by the function that timm has for the model's family."""
+    wanted, family = tensors_of(model), sys.modules.get(type(model).__module__)
+    names = [
+        name
+        for name, tensor in given.items()
+        if any(word in name for word in _POSITION_TABLES)
+        if name in wanted and tensor.shape != wanted[name].shape
+    ]
+    if names and (convert := getattr(family, "checkpoint_filter_fn", None)):
+        with suppress(Exception):  # They are another model's, and `fit` says so.
+            converted = convert(dict(given), model)
+            return {name: converted[name] for name in names}
+    return {}
 
 
 def find_head(model: nn.Module, with_more_classes: nn.Module) -> Head:

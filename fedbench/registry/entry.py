@@ -13,6 +13,7 @@ import pydantic
 from fedbench.data.partitions.partition import mislabel
 from fedbench.data.subsets import sample
 from fedbench.metrics.catalog import Metric
+from fedbench.registry.architecture_options import any_architecture
 from fedbench.registry.imports import PrivateImports
 from fedbench.registry.options import are_equal, map_leaves, plain, setting_of
 from fedbench.utils.added import Added, Mark, marks_of, without_added
@@ -145,12 +146,9 @@ def _default(parameter: inspect.Parameter) -> Any:
     return ... if parameter.default is parameter.empty else parameter.default
 
 
-def _any_architecture(norm: Literal["bn", "ln", "gn"] | None = None) -> None: ...
-
-
 # Every entry of a kind gets these functions' keyword arguments as options. fedbench applies them.
 _COMMON: dict[Kind, Callable[..., Any]] = {
-    "architecture": _any_architecture,
+    "architecture": any_architecture,
     "dataset": sample,
     "partition": mislabel,
 }

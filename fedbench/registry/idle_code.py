@@ -70,9 +70,13 @@ def _report_uncalled(algorithm: Algorithm, name: str, *, may_be_called: bool) ->
     owner = f"{type(algorithm).__name__}.{name}"
     # Only the first hooks are compared, so that a later one refuses no helper that worked before.
     unused = [hook for hook in FIRST_HOOKS if hook not in overridden_hooks(algorithm)]
+    arguments = list(inspect.signature(getattr(algorithm, name)).parameters)
+    # A base class may have helpers that only its other subclasses call.
+    is_own = name in vars(type(algorithm)) and not may_be_called
+    takes_state = is_own and bool(_HOOK_ARGUMENTS.intersection(arguments[:1]))
     if name in hook_names():
         problem = f"{owner} has the name of a hook, which counts only under @fedbench.hook; add it"
-        if not own_hooks(algorithm):
+        if takes_state or not own_hooks(algorithm):
             raise InputError(problem)
         warnings.warn(problem, stacklevel=1)
         return
@@ -81,10 +85,6 @@ def _report_uncalled(algorithm: Algorithm, name: str, *, may_be_called: bool) ->
             raise InputError(f"{owner} is not a hook, and nothing calls it; remove the underscore")
         return
     words = {_sorted_words(hook): hook for hook in unused}
-    arguments = list(inspect.signature(getattr(algorithm, name)).parameters)
-    # A base class may have helpers that only its other subclasses call.
-    is_own = name in vars(type(algorithm)) and not may_be_called
-    takes_state = is_own and bool(_HOOK_ARGUMENTS.intersection(arguments[:1]))
     cutoff = 0 if takes_state or not own_hooks(algorithm) else 0.75
     spelt = difflib.get_close_matches(name, unused, n=1, cutoff=cutoff)
     if nearest := [words[key]] if (key := _sorted_words(name)) in words else spelt:

@@ -37,7 +37,7 @@ class CellResult:
 
     @property
     def weights(self) -> str:
-        return self.record.weights_tag or "scratch"
+        return self.record.weights_origin
 
     @property
     def tuning_trials(self) -> int:

@@ -41,6 +41,7 @@ CURVE_COLUMNS = (
     "bytes_down",
     *_LATER_METRICS,
     *MEASURES,
+    "bytes_busiest",
 )
 
 
@@ -110,8 +111,7 @@ class Results:
         Returns:
             A row for each run and evaluated round, with `run_id`, `round`, the test metrics,
             `train_loss`, `bytes_up`, `bytes_down`, `bytes_busiest`, the whole model's
-            diagnostics, and what the
-            algorithm logged.
+            diagnostics, and what the algorithm logged.
 
         Example:
             results.curves.pivot(index="round", columns="run_id", values="accuracy").plot()
@@ -234,7 +234,7 @@ class Results:
             client: A client's name, or its index from 0. By default, the global weights.
 
         Returns:
-            A state dict, on the CPU.
+            The whole state dict, frozen tensors included, on the CPU.
 
         Raises:
             InputError: The run is unknown or not done, the client does not exist, or the weights
@@ -249,7 +249,7 @@ class Results:
         if run.state.status != "done":
             raise InputError(f"run {run_id} has no final weights: it is {run.state.status}")
         folder = run.folder or self._folder.run(run_id)
-        weights = _read_tensors(run, folder.weights_file)
+        weights = _read_tensors(run, folder.weights_file) | folder.frozen_tensors(run.state)
         if client is None:
             return weights
         client = client_index(run, client) if isinstance(client, str) else client

@@ -125,9 +125,11 @@ class Checkpoint:
             self._due += min(took / MAX_SHARE_OF_TIME, MAX_SECONDS_APART)
 
     def save_final_weights(
-        self, weights: Tensors, local_weights: Iterable[Tensors], state: RunState
+        self, weights: Tensors, frozen: Tensors, local_weights: Iterable[Tensors], state: RunState
     ) -> None:
         folder = self._folder
+        if frozen:
+            folder.write_frozen(safetensors.torch.save(frozen), state)
         folder.write_final(folder.weights_file, safetensors.torch.save(weights), state)
         by_file = groupby(enumerate(local_weights), lambda each: folder.local_weights_file(each[0]))
         for file, clients in by_file:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
@@ -18,6 +19,9 @@ from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import arrays_digest, bytes_digest, path_digest
 from fedbench.utils.text import first_line
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SWEEP_FILE = "fedbench.json"
 CLIENTS_A_FILE = 100
@@ -108,6 +112,30 @@ class RunFolder:
     def write_final(self, file: Path, content: bytes, state: RunState) -> None:
         write_atomically(file, content)
         state.file_digests[file.name] = bytes_digest(content)
+
+    def write_frozen(self, content: bytes, state: RunState) -> None:
+        """Keep the frozen tensors beside the runs, once for all that have the same."""
+        state.frozen_weights = bytes_digest(content)
+        file = self._frozen_file(state.frozen_weights)
+        if not (file.is_file() and path_digest(file) == state.frozen_weights):
+            file.parent.mkdir(exist_ok=True)
+            write_atomically(file, content)
+
+    def frozen_tensors(self, state: RunState) -> dict[str, "Tensor"]:
+        from safetensors.torch import load_file
+
+        if not state.frozen_weights:
+            return {}
+        file = self._frozen_file(state.frozen_weights)
+        if not (file.is_file() and path_digest(file) == state.frozen_weights):
+            raise InputError(
+                f"{file}, with the run's frozen weights, is missing or has changed; copy it from "
+                f"the sweep's folder, or delete {self.path} and sweep again"
+            )
+        return load_file(file)
+
+    def _frozen_file(self, digest: str) -> Path:
+        return self.path.resolve().parents[1] / "frozen" / f"{digest}.safetensors"
 
     def mark_failed(self, summary: str, details: str) -> None:
         """Record a failure, and keep committed rounds for a retry. The caller holds the lock."""

@@ -12,6 +12,7 @@ from fedbench.metrics.catalog import ACCURACY, Metric
 from fedbench.spec.schema import Claim, Ordered, Rule
 from fedbench.utils.disk import write_atomically
 from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import DIGEST_LENGTH
 
 FORMAT = 1
 LOGGED = "logged "  # What an algorithm logs has this before its name in a curve.
@@ -112,6 +113,8 @@ class RunRecord(Record):
     sends_plain_weights: bool = True  # Otherwise TMS does not tell its bytes.
     algorithm_note: str = ""
     weights_tag: str | None = None  # It names the pretrained weights, if there are any.
+    is_from_scratch: bool | None = None
+    reading: dict[str, Any] | None = None  # This says how an image file becomes pixels.
     client_sizes: list[int]
     ks: float
     data_notes: list[str] = Field(default_factory=list)
@@ -124,6 +127,7 @@ class RunRecord(Record):
     client_names: list[str] | None = None
     test_groups: str | None = None  # This is the digest that names the file of the images' groups.
     has_private_models: bool = False
+    has_global_model: bool | None = None  # It has none if some tensors stay with the clients.
     client_guess: float | None = None  # Guessing the commonest class gets this client accuracy.
     looks: list[int] = Field(default_factory=list)  # Sequential seeds are judged at these counts.
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
@@ -133,6 +137,18 @@ class RunRecord(Record):
     def message_size(self) -> int:
         """The parameters that a client sends. The first release counted them all."""
         return self.parameters if self.parameters_sent is None else self.parameters_sent
+
+    @property
+    def has_built_in_architecture(self) -> bool:
+        """A plug-in's version is a digest."""
+        return len(self.settings["architecture"].get("version", "")) < DIGEST_LENGTH
+
+    @property
+    def weights_origin(self) -> str:
+        is_known = self.is_from_scratch
+        if is_known is None:  # The first release did not look at what a plug-in loads.
+            is_known = self.has_built_in_architecture
+        return self.weights_tag or ("scratch" if is_known else "not declared")
 
     def versions(self, kind: str) -> dict[str, str]:
         """Return the version of its architecture or algorithm, or of each part of a composition."""
@@ -191,6 +207,8 @@ class RunState(Record):
     error: str | None = None
     run_id: str | None = None  # With it, a file that was copied from another run is noticed.
     file_digests: dict[str, str] = Field(default_factory=dict)  # These are the final tensors'.
+    skips_frozen: bool = False  # The first release checkpointed frozen tensors among the buffers.
+    frozen_weights: str | None = None  # This digest names the file of the frozen tensors.
 
     @pydantic.model_validator(mode="after")
     def _has_whole_curve(self) -> Self:

@@ -17,7 +17,12 @@ from fedbench.report.terminal import print_table
 from fedbench.utils.errors import InputError
 from fedbench.utils.text import count
 
-PARTS = {"downloads": "a download", "images": "decoded images", "plugins": "a plug-in's copy"}
+PARTS = {
+    "downloads": "a download",
+    "images": "decoded images",
+    "features": "frozen layers' features",
+    "plugins": "a plug-in's copy",
+}
 SECONDS_A_DAY = 24 * 3600
 
 
@@ -71,8 +76,12 @@ def _is_digest(name: str) -> bool:
 
 
 def _name(item: CachedItem) -> str:
-    files = sorted(file.name for file in item.folder.glob("[!.]*") if file.suffix != ".npy")
-    return files[0] if files else item.folder.name
+    files = sorted(file.name for file in item.folder.glob("[!.]*") if file.is_file())
+    return (
+        files[0]
+        if files and item.kind in (PARTS["downloads"], PARTS["plugins"])
+        else item.folder.name
+    )
 
 
 def _total(items: list[CachedItem]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from fedbench.utils.hashing import arrays_digest, digest
+
 Tensors = dict[str, Tensor]
 
 
@@ -24,3 +26,13 @@ def as_real(tensor: Tensor) -> Tensor:
 
 def copies(tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+
+def cpu_copies(tensors: Mapping[str, Tensor]) -> Tensors:
+    """No two of the copies share memory, so they can be saved."""
+    return {name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()}
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    arrays = (tensors[name].detach().cpu().numpy() for name in sorted(tensors))
+    return digest([sorted(tensors), arrays_digest(arrays)])

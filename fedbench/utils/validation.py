@@ -132,7 +132,11 @@ def _as_typed(given: Any, value: Any) -> Any:
     if isinstance(given, Mapping) and type(value) is dict:
         if len(value) < len(given):
             raise InputError("two of its keys mean the same; keep one")
-        pairs = zip(given.items(), value.items(), strict=False)
+        if given.keys() <= value.keys():  # A validator may have added keys, or reordered them.
+            return value | {key: _as_typed(old, value[key]) for key, old in given.items()}
+        if len(value) > len(given):
+            return value
+        pairs = zip(given.items(), value.items(), strict=True)
         return {_as_typed(a, b): _as_typed(old, new) for (a, old), (b, new) in pairs}
     if isinstance(given, TypedInt | TypedFloat) and isinstance(value, str):
         return given.text

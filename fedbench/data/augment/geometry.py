@@ -43,7 +43,15 @@ def _resampling(start: Tensor, length: Tensor, before: int, after: int) -> Tenso
 
 
 def flip(images: Tensor, rng: Generator) -> Tensor:
-    return torch.where(per_image(rng.random(len(images)) < 0.5, images), images.flip(3), images)
+    return flip_where(images, draw_flips(rng, len(images)))
+
+
+def draw_flips(rng: Generator, count: int) -> NDArray[np.bool_]:
+    return rng.random(count) < 0.5
+
+
+def flip_where(images: Tensor, flipped: NDArray[np.bool_]) -> Tensor:
+    return torch.where(per_image(flipped, images), images.flip(3), images)
 
 
 def shift(images: Tensor, rng: Generator, most: float) -> Tensor:

@@ -1,8 +1,8 @@
 """The fast paths by name, and the executor that a run gets from those that it can take."""
 
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from fedbench.engine import hardware
 from fedbench.engine.client import Executor
 from fedbench.engine.fast.forks import Forks, can_fork, extra_forks
 from fedbench.engine.fast.forward_paths import channels_last, compiled, small_maps
+from fedbench.engine.fast.frozen_features import FrozenFeatures
 from fedbench.engine.fast.graphs import graphed
 from fedbench.engine.fast.parity import ParityCheck, Unsupported
 from fedbench.engine.fast.streams import Streams
@@ -31,10 +32,11 @@ _WORKER_PATHS = {
     "compile": compiled,
     "graph": graphed,
 }
-NAMES = (*_WORKER_PATHS, "streams")
+FEATURES = "features"
+NAMES = (FEATURES, *_WORKER_PATHS, "streams")
 FOR_CONVOLUTIONS = ("small-maps", "channels-last")
-# A path is a default only on a device where it has been measured.
-DEFAULTS = {"cpu": FOR_CONVOLUTIONS, "cuda": ()}
+# A path that changes the kernels is a default only on a device where it has been measured.
+DEFAULTS = {"cpu": (FEATURES, *FOR_CONVOLUTIONS), "cuda": (FEATURES,)}
 
 
 def choose_paths(asked: str | Iterable[str], device: str) -> tuple[str, ...]:
@@ -61,7 +63,13 @@ class FastPaths(ExitStack):
         self._forks: Forks | None = None
         self._open_forks = self.enter_context(ExitStack())
 
-        names: Sequence[str] = setup.fast_paths
+        if FEATURES in setup.fast_paths and self.worker.model.frozen:
+            with self._declining(FEATURES):
+                # The federation's own worker changes, since it also personalises and answers.
+                self.worker.trainer = FrozenFeatures(setup, self.worker.trainer).trainer()
+        if self.taken:  # The others speed up layers that then never run.
+            return
+        names = [name for name in setup.fast_paths if name != FEATURES]
         if not any(isinstance(layer, nn.Conv2d) for layer in self.worker.model.module.modules()):
             names = [name for name in names if name not in FOR_CONVOLUTIONS]
         if names:
@@ -103,18 +111,25 @@ class FastPaths(ExitStack):
         return ParityCheck(self.worker, sample, with_algorithm=not is_simple)
 
     def _try_path(self, name: str, parity: ParityCheck) -> None:
+        with self._declining(name), ExitStack() as attempt:
+            if name in _WORKER_PATHS:
+                faster = attempt.enter_context(_WORKER_PATHS[name](self.worker, parity.given))
+                parity.check(faster)
+                self.worker = faster
+            else:
+                self._streams = self._build_streams(attempt, parity)
+            self.push(attempt.pop_all())
+
+    @contextmanager
+    def _declining(self, name: str) -> Iterator[None]:
+        """Record that the path is taken, or why it is not."""
         try:
-            with ExitStack() as attempt:
-                if name in _WORKER_PATHS:
-                    faster = attempt.enter_context(_WORKER_PATHS[name](self.worker, parity.given))
-                    parity.check(faster)
-                    self.worker = faster
-                else:
-                    self._streams = self._build_streams(attempt, parity)
-                self.push(attempt.pop_all())
+            yield
+        except InputError:  # The user can fix this, and would want to.
+            raise
         except Unsupported as reason:
             self.declined[name] = str(reason)
-        except Exception as error:  # The eager step has just worked, so the path is at fault.
+        except Exception as error:  # If the path is not at fault, the eager step will say so.
             self.declined[name] = f"it raised {type(error).__name__}: {first_line(error)[:200]}"
         else:
             self.taken.append(name)

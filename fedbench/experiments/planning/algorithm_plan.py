@@ -7,6 +7,7 @@ from torch import nn
 from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.hooks.server import Setting
 from fedbench.hooks.state import size_of
+from fedbench.models.classifier import head_names
 from fedbench.models.state_dicts import names_in, sent_tensors
 from fedbench.spec.recipe import Train
 from fedbench.utils.errors import InputError
@@ -17,6 +18,7 @@ _MESSAGE_HOOKS = {"arrange", "encode", "select_clients"}
 
 @dataclass(frozen=True)
 class AlgorithmPlan:
+    frozen: tuple[str, ...]
     has_local: bool
     is_personalised: bool
     parameters_sent: int
@@ -27,13 +29,15 @@ class AlgorithmPlan:
 
 
 def plan_algorithm(
-    algorithm: Algorithm, model: nn.Module, clients: int, train: Train
+    algorithm: Algorithm, model: nn.Module, frozen: tuple[str, ...], clients: int, train: Train
 ) -> AlgorithmPlan:
     hooks, extras = frozenset(own_hooks(algorithm)), algorithm.extras().values()
-    local = names_in(model, algorithm.local_tensors(model))
-    sent = sent_tensors(model, local)
+    local = set(names_in(model, algorithm.local_tensors(model))).difference(frozen)
+    sent = sent_tensors(model, [*local, *frozen])
     cohort_size = train.clients_per_round or clients
-    setting = Setting(model, sent, clients, cohort_size, hooks, train.model_dump())
+    setting = Setting(
+        model, sent, clients, cohort_size, hooks, train.model_dump(), lambda: head_names(model)
+    )
     note = algorithm.check_setting(setting)
     trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
     sizes = [(extra.scope, size_of(extra, model, trained)) for extra in extras]
@@ -41,6 +45,7 @@ def plan_algorithm(
     if hooks & {"encode", "aggregate"} and not (sent or "upload" in scopes):
         raise InputError("has clients that send nothing to encode or aggregate; keep one part")
     return AlgorithmPlan(
+        frozen=frozen,
         has_local=bool(local),
         is_personalised="personalise" in hooks,
         parameters_sent=sum(each.numel() for each in sent.values() if each.requires_grad),

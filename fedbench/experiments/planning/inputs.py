@@ -4,7 +4,6 @@ import copy
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from torch import nn
 
@@ -13,13 +12,10 @@ from fedbench.data.dataset import Dataset, Indices
 from fedbench.data.partitions.partition import Partition, mean_ks, mislabel
 from fedbench.data.subsets import sample
 from fedbench.experiments.planning.algorithm_plan import AlgorithmPlan, plan_algorithm
+from fedbench.experiments.planning.model_plan import PlannedModel, plan_model
 from fedbench.hooks.algorithm import Algorithm
 from fedbench.hooks.state import Extra
-from fedbench.models.measures import count_parameters
 from fedbench.models.model_spec import ModelSpec
-from fedbench.models.sharing import can_change, part_of
-from fedbench.models.state_dicts import refuse_unsupported_tensors, tensors_of
-from fedbench.models.weights import Pretrained
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.options import identity
 from fedbench.registry.sources import is_as_shipped
@@ -28,7 +24,6 @@ from fedbench.spec.recipe import Train
 from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
 from fedbench.utils.hashing import digest, seeded_rng
 from fedbench.utils.paths import Paths
-from fedbench.utils.randomness import reseed
 
 
 @dataclass(frozen=True)
@@ -43,15 +38,6 @@ class PlannedPartition:
     @cached_property
     def ks(self) -> float:
         return mean_ks(self.labels, self.clients)
-
-
-@dataclass(frozen=True)
-class PlannedModel:
-    model_spec: ModelSpec
-    weights: Pretrained | None
-    parameters: int
-    input_shape: tuple[int, int]
-    was_mistrained: bool  # The first release mangled its tensors, or shared them between runs.
 
 
 class Inputs:
@@ -108,7 +94,7 @@ class Inputs:
             model_spec = ModelSpec(choice.entry, choice.options, num_classes, image_size, shape)
             try:
                 with at(*choice.key):
-                    self._models[key] = self._plan_model(model_spec, choice.pretrained, shape)
+                    self._models[key] = plan_model(model_spec, choice.pretrained, self._paths)
             except MissingInput as missing:
                 self._models[key] = missing.problem
         if isinstance(found := self._models[key], str):
@@ -137,30 +123,11 @@ class Inputs:
             if not is_trusted or self._latest_model[0] is not model:
                 self._latest_model = (model if is_trusted else None, model.model_spec.build())
             with at(*choice.key), plugin_errors(choice.entry.file, f"preparing {choice.label!r}"):
-                found = plan_algorithm(algorithm, self._latest_model[1], clients, train)
+                # The first release let a user's algorithm change what a plug-in had frozen.
+                frozen = model.frozen if is_trusted or model.model_spec.has_frozen_part else ()
+                found = plan_algorithm(algorithm, self._latest_model[1], frozen, clients, train)
             self._algorithm_plans[key] = found
         return self._algorithm_plans[key]
-
-    def _plan_model(
-        self, model_spec: ModelSpec, pretrained: bool | Path, shape: tuple[int, int]
-    ) -> PlannedModel:
-        self._paths.require(model_spec.options.values())
-        reseed(0, "planning")  # An entry may keep a layer from its first call.
-        model_spec = model_spec.isolated()
-        refuse_unsupported_tensors(model := model_spec.build())
-        was_shared = any(can_change(part_of(model, name)) for name in model_spec.shared)
-        if not any(parameter.requires_grad for parameter in model.parameters()):
-            raise InputError(f"{model_spec.entry.name} has no parameters to train")
-        self._paths.require([pretrained])
-        planned = PlannedModel(
-            model_spec,
-            model_spec.pretrained(model, pretrained) if pretrained else None,
-            count_parameters(model),
-            model_spec.input_shape(model) or shape,
-            was_shared or any(each.is_complex() for each in tensors_of(model).values()),
-        )
-        self._latest_model = (planned, model)
-        return planned
 
 
 def _identity(choice: Choice, *context: object) -> str:

@@ -12,7 +12,8 @@ from fedbench.data.dataset import Dataset
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine import optimizers
 from fedbench.engine.batches import DEFAULT_MEAN, DEFAULT_STD
-from fedbench.experiments.planning.inputs import Inputs, PlannedModel, PlannedPartition
+from fedbench.experiments.planning.inputs import Inputs, PlannedPartition
+from fedbench.experiments.planning.model_plan import PlannedModel
 from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.registry.isolation import refuse_ambiguous_imports
 from fedbench.registry.sources import is_as_shipped
@@ -41,6 +42,7 @@ class PlannedRun:
     train: Train
     seed: int
     client_bytes: int  # This is the size of the vectors that each client keeps.
+    frozen: tuple[str, ...]
     has_local: bool
     is_plain: bool  # This is true if the algorithm is the same as FedAvg for this model.
 
@@ -111,6 +113,8 @@ def plan_run(
         overrides=show_options(cell.architecture.overridden | cell.algorithm.overridden),
         parameters=model.parameters,
         weights_tag=model.weights.tag if model.weights else None,
+        is_from_scratch=model.is_from_scratch,
+        reading=data._reading,
         client_sizes=[len(client) for client in split.clients],
         ks=split.ks,
         classes=list(data.classes),
@@ -120,15 +124,27 @@ def plan_run(
     )
     found = inputs.algorithm_plan(cell.algorithm, model, len(split.clients), train)
     record.has_private_models = has_local = found.has_local or found.is_personalised
+    record.has_global_model = not found.has_local
     record.parameters_sent, record.algorithm_note = found.parameters_sent, found.note
     record.sends_plain_weights = found.sends_plain_weights
     # A user's `local_tensors` may also change the model that it receives.
     harmless = {"local_tensors"} if is_as_shipped(cell.algorithm.entry.file) else set()
     is_plain = not has_local and own_hooks(algorithm) <= harmless
     vectors = len(optimizers.state_vectors(train)) if train.optimizer_state == "keep" else 0
-    client_bytes = 4 * (found.kept_values + vectors * (1 + found.private_models) * model.parameters)
+    vectors *= 1 + found.private_models
+    client_bytes = 4 * (found.kept_values + vectors * model.trained_parameters)
     return PlannedRun(
-        record, cell, data, split.clients, model, train, seed, client_bytes, has_local, is_plain
+        record,
+        cell,
+        data,
+        split.clients,
+        model,
+        train,
+        seed,
+        client_bytes,
+        found.frozen,
+        has_local,
+        is_plain,
     )
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from rich.console import Console
 
 from fedbench.engine.fast.fast_paths import choose_paths
+from fedbench.experiments.features import compute_features
 from fedbench.experiments.output import (
     Folder,
     check_room,
@@ -93,8 +94,8 @@ def tune(
         device: "auto", "cpu" or "cuda". "auto" uses a GPU if there is one.
         workers: How many runs or clients train at once. 0 trains in this process. The default
             follows the number of cores or GPUs.
-        fast: The fast paths to use: "auto", "none", "all", or any of "small-maps",
-            "channels-last", "compile", "graph" and "streams".
+        fast: The fast paths to use: "auto", "none", "all", or any of "features",
+            "small-maps", "channels-last", "compile", "graph" and "streams".
         storage: The URL of a database for the Optuna studies, such as "sqlite:///studies.db". By
             default they are kept in a journal file under `out`.
         runs_per_gpu: How many runs train at once on each GPU.
@@ -227,6 +228,8 @@ class Tuner:
             "validation images",
             soft_wrap=True,
         )
+        if finished < total and not self._pool.is_remote:
+            compute_features([study.plan.run for study in studies], job)
         with TrialProgress(console, finished, total) as progress:
             scheduler = TrialScheduler(studies, self._candidates, job, progress)
             scheduler.complete(self._pool, self._workers, stage)

@@ -54,6 +54,7 @@ class Job:
             fast_paths=fast,
             classes=run.data.classes,
             scoring=scoring or Scoring(),
+            frozen=run.frozen,
         )
         return cls(folder, staging.StagedData.write(run.data, stage, is_remote=is_remote), setup)
 

@@ -1,0 +1,1 @@
+"""`fedbench export`: a run's model in a folder that works without fedbench."""

@@ -1,0 +1,60 @@
+"""Classify image files with the model in this folder: python predict.py IMAGE...
+
+Each line of output has a file's name, its class and that class's probability.
+"""
+
+import csv
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def load_model(folder: Path, library: str) -> Callable[[Tensor], Tensor]:
+    """Return a function from a batch of prepared images to logits."""
+    if library == "timm":
+        import timm
+
+        return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    if library == "transformers":
+        from transformers import AutoModelForImageClassification
+
+        model = AutoModelForImageClassification.from_pretrained(folder).eval()
+        asks = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        options = {"interpolate_pos_encoding": True} if asks else {}
+        return lambda images: model(images, **options).logits
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    return lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+
+
+def prepare(file: str, steps: dict[str, Any]) -> Tensor:
+    """Return a batch of one image, exactly as the model saw its test images."""
+    from image_reading import read_image  # type: ignore[import-not-found]
+
+    image = torch.tensor(read_image(file, **steps["reading"])).permute(2, 0, 1)[None] / 255
+    if steps["input_shape"] and list(image.shape[2:]) != steps["input_shape"]:
+        image = F.interpolate(image, steps["input_shape"], mode="bilinear", antialias=True)
+    mean, std = (torch.tensor(steps[name]).view(3, 1, 1) for name in ("mean", "std"))
+    return ((image - mean) / std).contiguous()
+
+
+@torch.no_grad()
+def main(files: list[str]) -> None:
+    folder = Path(__file__).resolve().parent
+    steps = json.loads((folder / "preprocessing.json").read_text("utf-8"))
+    model, out = load_model(folder, steps["library"]), csv.writer(sys.stdout, lineterminator="\n")
+    for file in files:
+        probability, label = model(prepare(file, steps))[0].softmax(0).max(0)
+        out.writerow([file, steps["classes"][label], f"{probability:.6f}"])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,108 @@
+"""A finished run's model, built again from its record, with what its user must be told."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedbench.data.dataset import FULL_WHITE
+from fedbench.models.lora import merged
+from fedbench.models.model_spec import ModelSpec
+from fedbench.registry.lookup import Registry
+from fedbench.report.frames import client_index
+from fedbench.report.results import Results
+from fedbench.spec.choices import Choice, expand
+from fedbench.store.folders import OutputFolder
+from fedbench.store.records import RunRecord
+from fedbench.utils.errors import InputError
+from fedbench.utils.paths import Paths
+from fedbench.utils.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    module: nn.Module
+    choice: Choice
+    record: RunRecord
+    reading: dict[str, Any]
+    input_shape: tuple[int, int]
+    cautions: list[str]
+
+
+def trained_model(
+    folder: OutputFolder, run_id: str, client: str | None, plugins: Sequence[Path]
+) -> TrainedModel:
+    results = Results(folder)
+    run, shared = results._run(run_id), results.weights(run_id)
+    record, weights = run.record, shared
+    if client is not None:
+        weights = results.weights(run_id, client_index(run, client))
+    elif folder.run(run_id).local_weights_file(0).exists() and not record.has_global_model:
+        raise InputError(
+            f"in {record.labels.algorithm}, some layers stay with the clients, and the global "
+            "model's are untrained; choose one with --client NAME"
+        )
+    choice, reading = _architecture(record, plugins), _reading(record)
+    size = record.settings["train"]["image_size"]
+    shape = (size, size) if size else reading["shape"] and tuple(reading["shape"])
+    if not shape:
+        raise InputError("this run did not record its image size; run its sweep again, which will")
+    module = ModelSpec(
+        choice.entry, choice.options, len(record.classes), size, shape
+    ).unfrozen.build()
+    module.load_state_dict(merged(weights), strict=False)
+    cautions = list(_cautions(module, record, weights, shared if client else None))
+    return TrainedModel(module.eval(), choice, record, reading, shape, cautions)
+
+
+def _architecture(record: RunRecord, plugins: Sequence[Path]) -> Choice:
+    spec, wanted = record.spec or {}, record.settings["architecture"]
+    if not plugins and not record.has_built_in_architecture:
+        plugins = [Path(each) for each in spec.get("plugins", ())]
+        for file in (file for file in plugins if not file.is_file()):
+            raise InputError(f"the run's spec has the plug-in {file}; give its path with --plugin")
+    registry, given = Registry(plugins), dict(spec["architectures"][0])
+    if not registry.find("architecture", wanted["name"]).takes("pretrained"):
+        given.pop("pretrained", None)
+    (choice,) = expand("architecture", given, (), registry, Paths())
+    if choice.entry.version != wanted["version"]:
+        raise InputError(
+            f"the code of {wanted['name']} has changed since this run; give the files that "
+            "trained it with --plugin"
+        )
+    return choice
+
+
+def _reading(record: RunRecord) -> dict[str, Any]:
+    """The first release recorded only the dataset's options."""
+    options = record.settings["dataset"]["options"]
+    side, white_level = options.get("resize"), options.get("white_level") or FULL_WHITE
+    return record.reading or {"shape": side and (side, side), "white_level": white_level}
+
+
+def _cautions(
+    module: nn.Module, record: RunRecord, weights: Tensors, shared: Tensors | None
+) -> Iterator[str]:
+    norms = [x for x in module.modules() if isinstance(x, _BatchNorm) and x.track_running_stats]
+    if untrained := sum(_is_untrained(layer) for layer in norms):
+        yield f"{untrained} of its {len(norms)} BatchNorm layers have untrained statistics."
+    if shared and all(torch.equal(each, weights[name]) for name, each in shared.items()):
+        yield (
+            "This client never trained, so its own layers, BatchNorm's too, are as they began."
+            if record.has_private_models
+            else "This client has no model of its own, so this is the global one."
+        )
+    if not _reading(record)["shape"]:
+        yield (
+            "The run did not record whether images were first resized to 256 px. Run its sweep "
+            "again, which trains nothing, and then export."
+        )
+
+
+def _is_untrained(layer: _BatchNorm) -> bool:
+    mean, variance = layer.get_buffer("running_mean"), layer.get_buffer("running_var")
+    return not (mean.any() or (variance != 1).any())

@@ -1,0 +1,101 @@
+"""An exported model gives the run's answers from the original files, without fedbench."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+from helpers import PLUGINS, assert_identical, contents, run_python
+from PIL import Image
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*freezes random weights")
+
+WITHOUT_FEDBENCH = (
+    "import runpy, sys; sys.modules['fedbench'] = None; sys.path.insert(0, 'model'); "
+    "runpy.run_path('model/predict.py', run_name='__main__')"
+)
+CLASSES = ("ill, very", "well")
+RESNET = {"name": "timm", "model": "test_resnet"}
+
+
+def write_images():
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 8), ("test", 3)):
+        for label, name in enumerate(CLASSES):
+            (folder := Path("scans", split, name)).mkdir(parents=True)
+            for number in range(count):
+                pixels = rng.integers(0, 2000, rng.integers(40, 70, 2)) + 2000 * label
+                Image.fromarray(pixels.astype(np.uint16)).save(folder / f"{number}.png")
+    partition = {"name": "iid", "clients": 2}
+    return [
+        {
+            "name": "folder",
+            "path": "scans",
+            "resize": 40,
+            "white_level": 4095,
+            "partition": partition,
+        }
+    ]
+
+
+def tiny_transformer():
+    from transformers import ViTConfig
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    ViTConfig(num_hidden_layers=2, image_size=16, patch_size=8, **sizes).save_pretrained("tiny")
+    Path("tiny/preprocessor_config.json").write_text('{"size": 16}', "utf-8")
+    return {"name": "transformers", "model": "tiny", "lora": {"rank": 2}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "library"),
+    [
+        (
+            lambda: {"name": "timm", "model": "test_vit", "kwargs": {"depth": 2}, "lora": True},
+            "timm",
+        ),
+        (tiny_transformer, "transformers"),
+        (lambda: RESNET | {"norm": "gn", "trainable": "last-stage"}, "onnx"),
+        (lambda: "net", "onnx"),
+    ],
+)
+def test_an_export_repeats_the_runs_predictions(sweep, cli, architecture, library):
+    train = {"image_size": 32, "mean": [0.2, 0.4, 0.6], "std": 0.3}
+    results = sweep("out", datasets=write_images(), architectures=[architecture()], train=train)
+    (run_id,) = results.runs.run_id
+    done = cli(
+        "export", "out", run_id, "--out", "model", "--plugin", *(p for p in PLUGINS if "nets" in p)
+    )
+    assert f"for {library}" in done.stdout, done.output
+    files = sorted(Path("scans/test").glob("*/*.png"))
+    predicted = run_python("-c", WITHOUT_FEDBENCH, *files)
+    rows, expected = list(csv.reader(predicted.stdout.splitlines())), results.predictions(run_id)
+    names = [CLASSES[at] for at in expected.predicted]
+    assert [name for _, name, _ in rows] == names, predicted.stderr
+    assert [float(p) for *_, p in rows] == pytest.approx(
+        list(expected.iloc[:, -2:].max(axis=1)), abs=1e-5
+    )
+    assert not any(
+        str(Path(__file__).parents[1]).encode() in each for each in contents("model").values()
+    )
+
+
+def test_untrained_batch_norm_is_never_handed_out_in_silence(sweep, cli):
+    train = {"rounds": 1, "clients_per_round": 2, "image_size": 32}
+    results = sweep("out", architectures=[RESNET], algorithms=["fedbn"], train=train)
+    (run_id,) = results.runs.run_id
+    assert "choose one with --client" in cli("export", "out", run_id, "--out=model").stderr
+    assert not Path("model").exists()
+    cautions = []
+    for client in "012":
+        done = cli("export", "out", run_id, f"--out={client}", f"--client={client}")
+        stored = safetensors.torch.load_file(f"{client}/model.safetensors")
+        assert_identical(stored, results.weights(run_id, client))
+        cautions.append(json.loads(Path(client, "preprocessing.json").read_bytes())["cautions"])
+        assert ("untrained statistics" in done.stderr) == bool(cautions[-1])
+    assert sorted(map(len, cautions)) == [0, 0, 2]
+    assert "is not empty" in cli("export", "out", run_id, "--out=0", "--client=1").stderr
+    assert "unknown client" in cli("export", "out", run_id, "--out=x", "--client=7").stderr
