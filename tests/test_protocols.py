@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import largest_gap, make_arrays, only_weights
 from hypothesis import given
 from hypothesis import strategies as st
+from oracle import as_input
+from sklearn.utils.class_weight import compute_sample_weight
+from torch.nn import functional as F
 
 import fedbench
 from fedbench.data.partitions.files import from_file
@@ -127,3 +131,21 @@ def test_mislabelled_clients_train_on_the_next_class(sweep, spec, cli, spec_file
 def test_the_small_nets_have_their_published_sizes(name, size, parameters):
     model = fedbench.create_model(name, 10, image_size=size)
     assert sum(each.numel() for each in model.parameters()) == parameters
+
+
+def test_balanced_class_weights_are_scikit_learns_over_all_clients(sweep, start):
+    arrays = make_arrays()
+    arrays["y_train"] = np.where(np.arange(len(arrays["y_train"])) % 2, 0, arrays["y_train"])
+    np.savez("data.npz", **arrays)
+    train = {"rounds": 1, "batch_size": 999, "momentum": 0, "class_weights": "Balanced"}
+    results = sweep(architectures=[{"name": "net", "pretrained": "start.pt"}], train=train)
+    weights = torch.from_numpy(compute_sample_weight("balanced", arrays["y_train"]))
+    model, labels, losses = start.double(), torch.from_numpy(arrays["y_train"]), []
+    for client in np.unique(arrays["client_train"]):
+        own = arrays["client_train"] == client
+        logits = model(as_input(arrays["x_train"][own]))
+        losses.append(weights[own] * F.cross_entropy(logits, labels[own], reduction="none"))
+    torch.cat(losses).mean().backward()
+    stepped = {name: each - 0.05 * each.grad for name, each in model.named_parameters()}
+    trained = only_weights(results)
+    assert max((trained[name] - stepped[name]).abs().max() for name in stepped) < 1e-6

@@ -133,6 +133,16 @@ class LocalTrainer:
         shape = (len(images), self.loader.num_classes)
         return logits_of(output, shape, is_training=self.model.module.training).float()
 
+    def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        smoothing, weights = self.recipe.label_smoothing, self.loader.class_weights
+        if weights is None:
+            return F.cross_entropy(logits, targets, label_smoothing=smoothing)
+        # Torch's own mean divides by the batch's weights, which cancels them in a one-class batch.
+        total = F.cross_entropy(
+            logits, targets, weights, reduction="sum", label_smoothing=smoothing
+        )
+        return total / len(logits)
+
     def _accumulate(
         self, visit: Visit, batch: Indices, rng: Generator, loss_scale: LossScale | None
     ) -> Tensor:
@@ -157,8 +167,7 @@ class LocalTrainer:
         differentiated: list[Tensor] = []
 
         def loss(logits: Tensor | None = None) -> Tensor:
-            logits = self.logits(images) if logits is None else logits
-            value = F.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+            value = self._loss(self.logits(images) if logits is None else logits, targets)
             losses.append(value.detach())
             return value
 

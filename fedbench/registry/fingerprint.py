@@ -85,6 +85,7 @@ class Fingerprint:
                 for key, member in vars(value).items()
                 if not key.startswith(("__", "_abc_")) or isinstance(member, FunctionType)
             }
+            members.pop("__repr__", None)  # A dataclass's holds a set, which would count as state.
             return [value.__qualname__, self._describe(value.__bases__), self._shared(members)]
         used = dict(zip(value.__code__.co_freevars, cells, strict=True))
         for step in instructions(value.__code__):

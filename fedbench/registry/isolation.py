@@ -3,8 +3,7 @@
 import itertools
 import pickle
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,7 @@ import cloudpickle
 from fedbench.registry.composition import composed_entry
 from fedbench.registry.edits import edited_files
 from fedbench.registry.entry import Entry
-from fedbench.registry.fingerprint import Fingerprint
 from fedbench.registry.plugins import run_file
-from fedbench.registry.sources import is_as_shipped
 from fedbench.utils.errors import InputError
 
 
@@ -65,24 +62,6 @@ def find_again(entries: Sequence[Entry], file: Path, kind: str, name: str, versi
 
 def changed_since_planning(file: Path) -> RuntimeError:
     return RuntimeError(f"{file} changed after the sweep began; sweep again to train the new code")
-
-
-def may_keep_state(entries: Sequence[Entry]) -> bool:
-    users = (entry for entry in entries if not is_as_shipped(entry.file))
-    return any(Fingerprint(entry.factory).may_keep_state for entry in users)
-
-
-@contextmanager
-def warning_of_kept_state(entries: Sequence[Entry]) -> Iterator[None]:
-    """A program's own entries cannot be loaded again, so what they keep reaches later runs."""
-    before = {entry: Fingerprint(entry.factory).digest for entry in entries if not entry.plugin}
-    yield
-    for entry in (each for each in before if Fingerprint(each.factory).digest != before[each]):
-        warnings.warn(
-            f"{entry.name} changes a global or a class attribute as it trains. If that affects "
-            "training, results depend on earlier runs; keep it in `extras`, or use workers",
-            stacklevel=1,
-        )
 
 
 def refuse_ambiguous_imports(entries: Sequence[Entry]) -> None:

@@ -92,6 +92,7 @@ class Train(StrictModel):
     clip_norm: Positive | None = None
     agc: Positive | None = None
     label_smoothing: BelowOne = 0.0
+    class_weights: Annotated[Literal["balanced"] | None, Added(before=None)] = None
     mixup: NonNegative = 0.0
     cutmix: NonNegative = 0.0
     image_size: Annotated[int, Field(ge=1, le=4096)] | None = None

@@ -20,6 +20,7 @@ from fedbench.utils.tensors import Tensors
 # FedML's clients take plain SGD steps, whatever their settings say.
 RECIPE = {
     "weighting": "examples",
+    "class_weights": None,
     "local_steps": None,
     "optimizer": "sgd",
     "momentum": 0,

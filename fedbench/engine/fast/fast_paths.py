@@ -18,7 +18,7 @@ from fedbench.engine.fast.parity import ParityCheck, Unsupported
 from fedbench.engine.fast.streams import Streams
 from fedbench.engine.federation import Federation
 from fedbench.engine.setup import RunSetup
-from fedbench.registry.isolation import may_keep_state
+from fedbench.registry.kept_state import may_keep_state
 from fedbench.utils.errors import InputError, unknown
 from fedbench.utils.text import first_line
 

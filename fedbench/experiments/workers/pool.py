@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from fedbench.experiments.workers.process import EventQueue, Worker, WorkerProcess, visible_gpu
-from fedbench.registry.isolation import warning_of_kept_state
+from fedbench.registry.kept_state import warning_of_kept_state
 from fedbench.utils.errors import InputError
 
 if TYPE_CHECKING:
