@@ -3,6 +3,7 @@
 import copy
 import inspect
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -21,7 +22,7 @@ def transformers_model(num_classes: int, model: str, image_size: int | None = No
     except ImportError:
         raise fedbench.InputError("needs another package; run: pip install transformers") from None
 
-    config, own_size = copy.deepcopy(_from_hub(model))
+    config, own_size = _read(model) if Path(model).is_dir() else copy.deepcopy(_read_once(model))
     config.num_labels = num_classes
     try:
         network: Any = AutoModelForImageClassification.from_config(config, trust_remote_code=False)
@@ -42,8 +43,7 @@ def transformers_model(num_classes: int, model: str, image_size: int | None = No
     return cast(nn.Module, network)
 
 
-@cache
-def _from_hub(name: str) -> tuple[Any, int]:
+def _read(name: str) -> tuple[Any, int]:
     from transformers import AutoConfig, ImageProcessingMixin
 
     try:
@@ -57,3 +57,6 @@ def _from_hub(name: str) -> tuple[Any, int]:
         ) from None
     size = processor.get("crop_size") or processor.get("size") or 224
     return config, min(size.values()) if isinstance(size, dict) else size
+
+
+_read_once = cache(_read)

@@ -7,8 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
-from helpers import PLUGINS, assert_identical, contents, run_python
+from helpers import PLUGINS, assert_identical, contents, make_arrays, run_python
+from oracle import as_input
 from PIL import Image
+
+import fedbench
+from fedbench.models.lora import merged
+from fedbench.tools.export.predict import load_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*freezes random weights")
 
@@ -99,3 +104,28 @@ def test_untrained_batch_norm_is_never_handed_out_in_silence(sweep, cli):
     assert sorted(map(len, cautions)) == [0, 0, 2]
     assert "is not empty" in cli("export", "out", run_id, "--out=0", "--client=1").stderr
     assert "unknown client" in cli("export", "out", run_id, "--out=x", "--client=7").stderr
+
+
+@pytest.mark.slow
+def test_values_drawn_outside_the_state_dict_are_the_runs(sweep, cli):
+    plugin = Path(__file__).parent / "plugins/projected.py"
+    results = sweep("out", architectures=["projected"], seeds=[3])
+    (run_id,) = results.runs.run_id
+    assert cli("export", "out", run_id, "--out=model", f"--plugin={plugin}").exit_code == 0
+    logits = load_model(Path("model"), "onnx")(as_input(make_arrays()["x_test"]).float())
+    assert logits.softmax(1).numpy() == pytest.approx(
+        results.predictions(run_id).iloc[:, -3:].to_numpy(), abs=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_a_transformers_export_loads_again_unless_its_config_changed(sweep, cli):
+    results = sweep("out", architectures=[tiny_transformer()])
+    (run_id,) = results.runs.run_id
+    assert cli("export", "out", run_id, "--out=model").exit_code == 0
+    for model, pretrained in (("model", True), ("tiny", "model/model.safetensors")):
+        again = fedbench.create_model("transformers", 3, model=model, pretrained=pretrained)
+        assert_identical(dict(again.state_dict()), merged(results.weights(run_id)))
+    config = json.loads(Path("tiny/config.json").read_bytes()) | {"num_attention_heads": 4}
+    Path("tiny/config.json").write_text(json.dumps(config), "utf-8")
+    assert "no longer the model" in cli("export", "out", run_id, "--out=other").stderr

@@ -239,7 +239,7 @@ def test_a_graph_without_a_gpu_is_declined(monkeypatch):
 
 def test_paths_are_named_as_users_type_them():
     assert fast_paths.choose_paths("Graph, channels_last", "cpu") == ("channels-last", "graph")
-    assert fast_paths.choose_paths(["auto"], "cuda") == ()  # none has run on a GPU
+    assert fast_paths.choose_paths(["auto"], "cuda") == ("features",)  # It changes no kernel.
     with pytest.raises(fedbench.InputError, match="did you mean 'compile'"):
         fast_paths.choose_paths("compiled", "cpu")
 

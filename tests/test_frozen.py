@@ -26,6 +26,8 @@ import fedbench
 from fedbench.engine.fast.frozen_features import FrozenFeatures
 from fedbench.engine.federation import Federation
 from fedbench.models.lora import merged
+from fedbench.models.origin import is_from_scratch
+from fedbench.models.weights import from_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*freezes random weights")
 
@@ -64,6 +66,19 @@ def trained_names(name, **options):
 def test_the_last_stage_is_the_familys_own(name, options, layers):
     expected = [each for each in trained_names(name, **options) if each.startswith(layers)]
     assert trained_names(name, **options, trainable="Last_Stage") == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "kwargs", "layers"),
+    [
+        ("pvt_v2_b0", {"depths": [1, 1, 12, 1]}, ("stages.3.", "head.")),
+        ("twins_svt_small", {"depths": [2] * 4}, ("blocks.3.", "pos_block.3.", "norm.", "head.")),
+    ],
+)
+def test_the_last_stage_follows_a_long_one_and_the_order_of_calls(model, kwargs, layers):
+    options = {"model": model, "kwargs": kwargs, "image_size": 64}
+    expected = [each for each in trained_names("timm", **options) if each.startswith(layers)]
+    assert trained_names("timm", **options, trainable="last-stage") == expected
 
 
 def test_patterns_match_names_and_layers():
@@ -147,6 +162,23 @@ def test_features_are_shared_by_seeds_trials_and_later_sweeps(sweep, tune, start
     assert_same(sweep(architectures=[HEAD], algorithms=["fedavg", "yogi"], seeds=[0, 1]), first)
 
 
+def test_features_are_not_shared_by_models_that_differ_outside_their_weights(
+    sweep, start, computed
+):
+    @fedbench.architecture("scaled")
+    def scaled(num_classes):
+        model, scale = copy.deepcopy(start), float(Path("scale.txt").read_text())
+        model[6] = nn.Linear(model[6].in_features, num_classes)
+        model[0].register_forward_hook(lambda _, x, y: scale * y)
+        return model
+
+    for scale in "12":
+        Path("scale.txt").write_text(scale)
+        results = sweep(architectures=[HEAD | {"name": "scaled"}])
+        assert results.runs.fast_paths[0] == "features"
+    assert len(computed) == 2 * 90
+
+
 def test_a_run_resumes_exactly_without_its_cache(sweep, monkeypatch):
     study = {"architectures": [{"name": "resnet", **NANO, "trainable": "last-stage"}]}
     expected, run_round = sweep(**study), Federation.run_round
@@ -199,12 +231,14 @@ class Around(nn.Module):
         features = self.body(colours := images.mean((2, 3)))
         if self.kind == "noise":
             features = F.dropout(features, 0.3, self.training)
+        if self.kind == "rare noise" and self.training and torch.rand(()) < 0.2:
+            features = features + 1
         if self.kind == "teacher" and self.training:
             self.teacher.weight.data.lerp_(self.out.weight.data, 0.5)
         return self.out(features) + (1e-9 * colours if self.kind == "skip" else 0)
 
 
-@pytest.mark.parametrize("kind", ["plain", "skip", "noise", "teacher"])
+@pytest.mark.parametrize("kind", ["plain", "skip", "noise", "rare noise", "teacher"])
 def test_what_a_plug_in_freezes_is_cached_only_if_that_is_right(sweep, kind):
     @fedbench.architecture("around")
     def around(num_classes):
@@ -261,6 +295,9 @@ def test_lora_starts_as_the_pretrained_model_and_moves_only_its_adapters(sweep, 
         for lr in (0, 0.1)
     )
     assert_identical(merged(still), start)
+    torch.save(moved, "moved.pt")
+    again = fedbench.create_model(name, CLASSES, **NANO, pretrained="moved.pt")
+    assert_identical(dict(again.state_dict()), merged(moved))
     changed = {name for name in still if not torch.equal(still[name], moved[name])}
     adapters = {name for name in still if name.endswith("lora_b")}
     assert adapters <= changed and len(changed - adapters) == 2
@@ -320,6 +357,17 @@ def test_tables_say_scratch_only_if_it_is_known(sweep, start):
     assert results.runs.architecture_label[2] == "honest, pretrained chest-v2"
     train = results._run(results.runs.run_id[2]).record.settings["train"]
     assert (train["mean"], train["std"]) == ([0.25] * 3, [1, 2, 3])
+
+
+def test_loaded_weights_in_a_buffer_are_not_from_scratch():
+    assert is_from_scratch({"mean": torch.rand(1, 3, 1, 1), "index": torch.arange(9).view(3, 3)})
+    assert not is_from_scratch({"projection": torch.rand(4, 4)})
+
+
+def test_a_file_in_the_hubs_cache_is_named_by_its_repository(start):
+    (blob := Path("models--lab--net/blobs/80c49dee").absolute()).parent.mkdir(parents=True)
+    safetensors.torch.save_file(start.state_dict(), blob)
+    assert from_file(blob).tag.startswith("lab/net ")
 
 
 @pytest.mark.parametrize("name", ["vit", "swin"])

@@ -46,6 +46,9 @@ def test_features_equal_transformers(size):
 
     name, images = "facebook/dinov2-small", noise(size)
     ours = fedbench.create_model("transformers", 5, image_size=size, model=name, pretrained=True)
+    file = hf_hub_download(name, "model.safetensors")
+    from_file = fedbench.create_model("transformers", 5, model=name, pretrained=file)
+    torch.testing.assert_close(from_file.dinov2.state_dict(), ours.dinov2.state_dict())
     expected = AutoModel.from_pretrained(name).eval()(images).last_hidden_state
     found = ours.eval().dinov2(images).last_hidden_state
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)

@@ -152,7 +152,8 @@ def test_the_ablation_goes_one_change_at_a_time_to_fedconv():
         [key for key in after if after[key] != before[key]]
         for before, after in itertools.pairwise(steps)
     ] == [["activation"], ["keep_activation"], ["keep_norm"], ["stem"], ["kernel_size"]]
-    defaults = Registry().find("architecture", "fedconv").defaults
+    defaults = dict(Registry().find("architecture", "fedconv").defaults)
+    del defaults["trainable"], defaults["lora"]  # They are in no record while they are unused.
     assert steps[-1] == defaults | {"size": "nano", "block": "normal", "depths": [1, 1, 1]}
     models = [fedbench.create_model("resnet-m", 10, **step) for step in steps]
     own = fedbench.create_model("fedconv", 10, size="nano", block="normal")

@@ -50,7 +50,7 @@ def test_a_folder_opens_whole_and_is_left_as_it_was(cli):
 def test_the_leaderboard_keeps_its_columns_and_numbers(cli):
     Path("board.csv").write_text(cli("leaderboard", "out", "--format", "csv").stdout)
     # The release called every plug-in's weights "scratch", without knowing.
-    board = pd.read_csv("board.csv").replace("not declared", "scratch")
+    board = pd.read_csv("board.csv").replace("not declared", "scratch", regex=True)
     assert_has_all_of(board, "out/leaderboard.csv")
 
 

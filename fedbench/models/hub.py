@@ -1,5 +1,6 @@
 """Pretrained weights from the Hugging Face hub, for a model of timm or of transformers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import nn
 from fedbench.data.downloads import check_may_download
 from fedbench.models.weights import Pretrained
 from fedbench.utils.errors import InputError
+from fedbench.utils.hashing import digest
+from fedbench.utils.tensors import Tensors
 
 
 def from_hub(model: nn.Module) -> Pretrained:
@@ -16,6 +19,22 @@ def from_hub(model: nn.Module) -> Pretrained:
 
 def is_of_transformers(model: nn.Module) -> bool:
     return type(model).__module__.startswith("transformers.")
+
+
+def config_digest(model: Any) -> str | None:
+    """A transformers model is defined by its config.json, which may change under one name."""
+    if not is_of_transformers(model):
+        return None
+    config = type(model.config).get_config_dict(model.config.name_or_path)[0]
+    return digest({key: value for key, value in config.items() if not key.startswith("_")})
+
+
+def with_todays_names(weights: Pretrained, model: Any) -> Pretrained:
+    """The files of transformers name tensors otherwise than its models do."""
+    if not is_of_transformers(model) or weights.tensors.keys() <= model.state_dict().keys():
+        return weights
+    tensors = _loaded(model, None, config=model.config, state_dict=dict(weights.tensors))
+    return replace(weights, tensors=tensors)
 
 
 def _of_timm(model: nn.Module) -> Pretrained:
@@ -41,24 +60,33 @@ def _of_timm(model: nn.Module) -> Pretrained:
 
 def _of_transformers(model: Any) -> Pretrained:
     from transformers import ImageProcessingMixin
-    from transformers.utils import logging
 
-    name, verbosity = model.config.name_or_path, logging.get_verbosity()
-    if not Path(name).is_dir():
+    if not Path(name := model.config.name_or_path).is_dir():
         _check_may_fetch(name, name)
-    logging.set_verbosity_error()  # `fit` judges what is missing.
     try:
-        source, report = type(model).from_pretrained(name, output_loading_info=True)
+        tensors = _loaded(model, name)
         processor = ImageProcessingMixin.get_image_processor_dict(name)[0]
     except Exception as error:
         raise _not_fetched(name, error) from error
-    finally:
-        logging.set_verbosity(verbosity)
-    # transformers draws missing tensors at random, and those must not pass for pretrained.
-    tensors = {n: t for n, t in source.state_dict().items() if n not in report["missing_keys"]}
     if not processor.get("do_normalize", True):
         return Pretrained(name, tensors, [0.0] * 3, [1.0] * 3)
     return Pretrained(name, tensors, processor.get("image_mean"), processor.get("image_std"))
+
+
+def _loaded(like: Any, name: str | None, **source: Any) -> Tensors:
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # `fit` judges what is missing.
+    try:
+        model, report = type(like).from_pretrained(
+            name, output_loading_info=True, ignore_mismatched_sizes=True, **source
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+    # transformers draws these tensors at random, and they must not pass for pretrained.
+    drawn = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in drawn}
 
 
 def _check_may_fetch(repository: str | None, name: str) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbench.models import classifier
-from fedbench.models.hub import from_hub
+from fedbench.models.hub import from_hub, with_todays_names
 from fedbench.models.lora import add_lora
 from fedbench.models.norms import replace_norms
 from fedbench.models.sharing import calls_any, part_of, shared_parts, with_copies
@@ -105,7 +105,7 @@ class ModelSpec:
             if source.is_dir():
                 weights = from_sweep(source, self.entry.describe(self.options))
                 return fit(weights, model, self.head(model))
-            weights = from_file(source)
+            weights = with_todays_names(from_file(source), model)
             try:
                 return fit(weights, model, self.head(model))
             except InputError:
@@ -115,7 +115,7 @@ class ModelSpec:
         parts, lora = self._common("trainable"), self._common("lora")
         with at("trainable"):
             parts = ["head"] if parts in (None, "all") else as_list(parts)
-            train_only(model, parts, classifier.head_names(model))
+            train_only(model, parts, classifier.head_names(model), self.input_shape(model))
         if lora:
             with at("lora"):
                 add_lora(model, **lora)

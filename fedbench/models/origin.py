@@ -61,7 +61,7 @@ def loaded_tensors(model: nn.Module, build_again: Callable[[], nn.Module]) -> Te
     return {n: t.detach() for n, t in own.items() if n in other and torch.equal(t, other[n])}
 
 
-def is_from_scratch(model: nn.Module, loaded: Tensors) -> bool:
+def is_from_scratch(loaded: Tensors) -> bool:
     """A loaded matrix has many values. One that starts as zeros or as an identity has few."""
-    matrices = (loaded.get(name) for name, each in model.named_parameters() if each.ndim > 1)
-    return not any(each is not None and len(each.unique()) > 2 for each in matrices)
+    matrices = (each for each in loaded.values() if each.squeeze().ndim > 1)
+    return not any(each.is_floating_point() and len(each.unique()) > 2 for each in matrices)

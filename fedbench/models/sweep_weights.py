@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedbench.models.lora import merged
 from fedbench.models.weights import Pretrained, from_file
 from fedbench.spec.display import show_options
 from fedbench.store.folders import OutputFolder
@@ -54,7 +53,7 @@ def from_sweep(path: Path, wanted: Mapping[str, Any]) -> Pretrained:
         )
     recipe = record.settings["train"]
     tag = f"{count(recipe['rounds'], 'round')} on {record.labels.dataset} {record.run_id[:6]}"
-    tensors = merged(from_file(stored.weights_file).tensors)
+    tensors = from_file(stored.weights_file).tensors
     return Pretrained(tag, tensors, recipe["mean"], recipe["std"])
 
 

@@ -1,6 +1,7 @@
 """The `trainable` option: training one part of a model, and freezing the rest."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 
 from fedbench.models.state_dicts import is_frozen, names_in, tensors_of
-from fedbench.utils.errors import InputError
+from fedbench.utils.errors import InputError, plugin_errors
 from fedbench.utils.randomness import restoring_generators
 
 # A child with more than this share of a module's layers only wraps the stages.
@@ -16,7 +17,9 @@ WRAPPER_SHARE = 0.75
 TRIAL_PASSES = 3
 
 
-def train_only(model: nn.Module, parts: Sequence[str], head: Sequence[str]) -> None:
+def train_only(
+    model: nn.Module, parts: Sequence[str], head: Sequence[str], shape: tuple[int, int] | None
+) -> None:
     """Freeze every parameter outside `parts`. One that the model froze itself stays frozen."""
     named = model.named_parameters(remove_duplicate=False)
     free = {name: each for name, each in named if each.requires_grad}
@@ -25,7 +28,7 @@ def train_only(model: nn.Module, parts: Sequence[str], head: Sequence[str]) -> N
         if part == "head":
             names = list(head)
         elif part == "last-stage":
-            names = [*head, *_from_last_stage(model, head)]
+            names = [*head, *_from_last_stage(model, head, shape)]
         else:
             names = matching(free, part)
         if not (found := {id(free[name]) for name in names if name in free}):
@@ -96,7 +99,9 @@ def _is_held(layer: nn.Module) -> bool:
     return getattr(vars(layer).get("train"), "func", None) is _stay_as_it_is
 
 
-def _from_last_stage(model: nn.Module, head: Sequence[str]) -> list[str]:
+def _from_last_stage(
+    model: nn.Module, head: Sequence[str], shape: tuple[int, int] | None
+) -> list[str]:
     """Name the parameters of the last stage, or of a ViT's last block, and all that follow."""
     named = dict(model.named_parameters(remove_duplicate=False))
     in_head = {id(named[name]) for name in head if name in named}
@@ -109,9 +114,29 @@ def _from_last_stage(model: nn.Module, head: Sequence[str]) -> list[str]:
     while counts := {name: n for name, child in module.named_children() if (n := layers(child))}:
         largest = max(counts, key=counts.__getitem__)
         is_wrapper = counts[largest] > WRAPPER_SHARE * layers(module)
-        name = largest if is_wrapper else list(counts)[-1]
+        last = list(counts)[-1]
+        if largest != last and largest.isdigit() and last.isdigit():  # It may be a long stage.
+            is_wrapper &= type(module.get_submodule(largest)) is not type(
+                module.get_submodule(last)
+            )
+        name = largest if is_wrapper else last
         module, prefix = module.get_submodule(name), f"{prefix}{name}."
         if not is_wrapper:
             start = next(at for at, each in enumerate(named) if each.startswith(prefix))
-            return list(named)[start:]
+            earlier = _used_only_before(module, model, shape) if shape else set()
+            return [each for each in list(named)[start:] if id(named[each]) not in earlier]
     raise InputError("this model has no stages before its last; give head, or name patterns")
+
+
+def _used_only_before(stage: nn.Module, model: nn.Module, shape: tuple[int, int]) -> set[int]:
+    """Return those parameters' ids. A model may register its layers in another order."""
+    calls: list[nn.Module] = []
+    with ExitStack() as hooks, restoring_generators(torch.device("cpu")), torch.no_grad():
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_pre_hook(lambda x, _: calls.append(x)))
+        with plugin_errors(None, "running the model, to find its last stage,"):
+            model.eval()(torch.zeros(1, 3, *shape))
+    inside = set(stage.modules())
+    start = next((at for at, layer in enumerate(calls) if layer in inside), 0)
+    leaves = (x for x in set(calls[:start]) - set(calls[start:]) if not x._modules)
+    return {id(parameter) for layer in leaves for parameter in layer.parameters()}

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from fedbench.models.lora import merged
 from fedbench.models.state_dicts import tensors_of
 from fedbench.store.folders import RunFolder
 from fedbench.utils.errors import InputError
@@ -73,7 +74,14 @@ def from_file(file: Path) -> Pretrained:
     if file == (run := RunFolder(file.parent)).weights_file:
         tensors |= run.frozen_tensors(run.state_or_new())
     # Many files are called weights.safetensors, so the name alone would not say which.
-    return Pretrained(f"{file.name} {path_digest(file)[:6]}", tensors)
+    return Pretrained(f"{_name_of(file)} {path_digest(file)[:6]}", merged(tensors))
+
+
+def _name_of(file: Path) -> str:
+    """In the hub's cache a file is named by its hash, and its repository's folder says more."""
+    if file.match("models--*/blobs/*"):
+        return file.parents[1].name.removeprefix("models--").replace("--", "/")
+    return file.name
 
 
 def _is_safetensors(file: Path) -> bool:

@@ -1,5 +1,6 @@
 """The global random generators and settings, which layers and plug-ins use implicitly."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,22 @@ from fedbench.utils.hashing import stream_seed
 
 def reseed(seed: int, purpose: str, *position: int) -> None:
     derived = stream_seed(seed, purpose, *position)
-    torch.manual_seed(derived)
+    # torch.manual_seed takes milliseconds, since it notes a stack trace for each absent device.
+    torch.default_generator.manual_seed(derived)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(derived)
     np.random.seed(derived % 2**32)
     random.seed(derived)
+
+
+def generator_states(device: torch.device) -> bytes:
+    """Two results are equal only if nothing was drawn between the calls."""
+    states = [torch.get_rng_state()]
+    if device.type == "cuda":
+        states.append(torch.cuda.get_rng_state(device))
+    return pickle.dumps(
+        ([each.numpy() for each in states], np.random.get_state(), random.getstate())
+    )
 
 
 @contextmanager

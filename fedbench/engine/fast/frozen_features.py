@@ -31,7 +31,7 @@ from fedbench.models.sweep_weights import TRAINING_OPTIONS
 from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.recipe import Augment, Train
 from fedbench.utils.hashing import digest
-from fedbench.utils.randomness import reseed
+from fedbench.utils.randomness import generator_states, reseed
 from fedbench.utils.tensors import tensors_digest
 
 # A batch has about this many pixels. It is always filled, so no image's bits depend on the others.
@@ -75,7 +75,7 @@ class FrozenFeatures:
         """Compute the features that the cache lacks. A `title` announces that, with a bar."""
         cache, hashes = FeatureCache(folder or self.folder), self._loader.data.hashes
         self._fill(cache, [(self._sample, False)], "")
-        # They were computed in evaluation mode, and perhaps by other software.
+        # They were computed in evaluation mode, and in batches of another size.
         if not self._agree(cache.rows(hashes[self._sample].tolist()), self._expected.cpu()):
             raise Unsupported("its frozen layers do not always give an image the same output")
         self._fill(cache, list(self._wanted()), title)
@@ -148,7 +148,9 @@ class FrozenFeatures:
         inputs: dict[Tail, list[Tensor]] = {tail: [] for tail in tails}
 
         def keep(tail: Tail, _: object, given: tuple[Any, ...]) -> None:
-            inputs[tail] += [each.clone() for each in given[:1] if torch.is_tensor(each)]
+            # A layer that draws at random may leave these images alone, and change others.
+            if generator_states(self._setup.device) == undrawn:
+                inputs[tail] += [each.clone() for each in given[:1] if torch.is_tensor(each)]
 
         with ExitStack() as hooks:
             for tail in tails:
@@ -158,6 +160,7 @@ class FrozenFeatures:
                 )
             module.train()
             reseed(0, "cut")
+            undrawn = generator_states(self._setup.device)
             expected = trainer.logits(self._loader.images(self._sample), module).detach()
         for tail, given in inputs.items():
             if len(given) != 1 or given[0].requires_grad or given[0].shape[:1] != (SAMPLE,):
@@ -170,7 +173,7 @@ class FrozenFeatures:
                 module.eval()
                 if is_equal and trainer.logits(given[0], tail).isfinite().all():
                     return tail, given[0]
-        raise Unsupported("no single tensor leads from its frozen layers to its trained ones")
+        raise Unsupported("no single, repeatable tensor leads from its frozen layers to the rest")
 
     def _faster_layout(self) -> torch.memory_format:
         """Convolutions on a CPU are faster with channels last, which a plug-in may not take."""
@@ -180,6 +183,13 @@ class FrozenFeatures:
     def _agree(self, found: Tensor, expected: Tensor) -> bool:
         gap = (found.float() - expected.float()).norm()
         return bool(gap <= self._tolerance * expected.float().norm())
+
+    def _features_of_noise(self) -> Tensor:
+        """They change with what the weights do not show, such as a config file or a library."""
+        noise = torch.randn(1, 3, *self._loader.shape, generator=torch.Generator().manual_seed(0))
+        self._trainer.model.module.eval()
+        with self._tail.stopping_at_the_cut() as features, torch.no_grad():
+            return features(noise.to(self._setup.device)).float()
 
     def _key(self) -> str:
         model_spec, train = self._setup.model_spec, self._setup.train
@@ -192,6 +202,7 @@ class FrozenFeatures:
                 described,
                 tensors_digest(self._trainer.model.frozen),
                 self._tail.cut,
+                tensors_digest({"noise": self._features_of_noise()}),
                 self._loader.data.x_train.shape[1:],
                 train.model_dump(include={"image_size", "mean", "std", "precision", "threads"}),
                 [software[name] for name in ("torch", "timm", "hardware")],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedbench.models.classifier import head_names
+from fedbench.models.hub import config_digest
 from fedbench.models.measures import count_parameters
 from fedbench.models.model_spec import ModelSpec
 from fedbench.models.origin import declared_weights, is_from_scratch, loaded_tensors
@@ -27,6 +28,7 @@ class PlannedModel:
     frozen: tuple[str, ...]  # These tensors never change.
     input_shape: tuple[int, int]
     is_from_scratch: bool  # This is false too if a plug-in loads weights and does not say so.
+    config_digest: str | None
     was_mistrained: bool  # The first release mangled its tensors, or shared them between runs.
 
 
@@ -42,7 +44,7 @@ def plan_model(model_spec: ModelSpec, pretrained: bool | Path, paths: Paths) -> 
     paths.require([pretrained])
     loaded = loaded_tensors(model, model_spec.unfrozen.build) if is_plugin else {}
     weights = model_spec.pretrained(pretrained) if pretrained else declared_weights(model, loaded)
-    is_random = not weights and is_from_scratch(model, loaded)
+    is_random = not weights and is_from_scratch(loaded)
 
     if model_spec.has_frozen_part:
         model_spec = replace(model_spec, known_head=tuple(head := head_names(model)))
@@ -64,5 +66,6 @@ def plan_model(model_spec: ModelSpec, pretrained: bool | Path, paths: Paths) -> 
         tuple(frozen),
         shape,
         is_random,
+        None if is_plugin else config_digest(model),
         was_shared or any(each.is_complex() for each in tensors_of(model).values()),
     )

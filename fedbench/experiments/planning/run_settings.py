@@ -193,6 +193,8 @@ def _settings(cell: Cell, data: Dataset, model: PlannedModel, train: Train) -> d
         "weights": weights,
         "parameters": model.parameters,
     }
+    if model.config_digest:
+        architecture["config"] = model.config_digest
     if model.was_mistrained:
         architecture["revision"] = 2
     return {

@@ -34,6 +34,13 @@ def write_weights(model: TrainedModel, folder: Path) -> str | None:
         module.config.label2id = {name: at for at, name in enumerate(model.record.classes)}
         with redirect_stderr(io.StringIO()):
             module.save_pretrained(folder)
+        train = model.record.settings["train"]
+        steps = {
+            "size": model.input_shape[0],
+            "image_mean": train["mean"],
+            "image_std": train["std"],
+        }
+        (folder / "preprocessor_config.json").write_text(json.dumps(steps, indent=2), "utf-8")
         library = "transformers"
     else:
         safetensors.torch.save_file(cpu_copies(tensors_of(module)), folder / "model.safetensors")

@@ -10,8 +10,10 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedbench.data.dataset import FULL_WHITE
+from fedbench.models.hub import config_digest
 from fedbench.models.lora import merged
 from fedbench.models.model_spec import ModelSpec
+from fedbench.models.state_dicts import tensors_of
 from fedbench.registry.lookup import Registry
 from fedbench.report.frames import client_index
 from fedbench.report.results import Results
@@ -20,6 +22,7 @@ from fedbench.store.folders import OutputFolder
 from fedbench.store.records import RunRecord
 from fedbench.utils.errors import InputError
 from fedbench.utils.paths import Paths
+from fedbench.utils.randomness import reseed, restoring_generators
 from fedbench.utils.tensors import Tensors
 
 
@@ -51,12 +54,27 @@ def trained_model(
     shape = (size, size) if size else reading["shape"] and tuple(reading["shape"])
     if not shape:
         raise InputError("this run did not record its image size; run its sweep again, which will")
-    module = ModelSpec(
-        choice.entry, choice.options, len(record.classes), size, shape
-    ).unfrozen.build()
-    module.load_state_dict(merged(weights), strict=False)
+    model_spec = ModelSpec(choice.entry, choice.options, len(record.classes), size, shape)
+    module = _rebuilt(model_spec.unfrozen, record, merged(weights))
     cautions = list(_cautions(module, record, weights, shared if client else None))
     return TrainedModel(module.eval(), choice, record, reading, shape, cautions)
+
+
+def _rebuilt(model_spec: ModelSpec, record: RunRecord, weights: Tensors) -> nn.Module:
+    with restoring_generators(torch.device("cpu")):
+        reseed(record.settings["seed"], "weights")  # It may draw values outside its state dict.
+        module = model_spec.build()
+    config = record.settings["architecture"].get("config")
+    shapes = [
+        {name: each.shape for name, each in own.items()} for own in (weights, tensors_of(module))
+    ]
+    if shapes[0] != shapes[1] or (config and config != config_digest(module)):
+        raise InputError(
+            f"{record.labels.architecture} is no longer the model that this run trained; restore "
+            "the config.json and the libraries that it had"
+        )
+    module.load_state_dict(weights, strict=False)
+    return module
 
 
 def _architecture(record: RunRecord, plugins: Sequence[Path]) -> Choice:
