@@ -15,6 +15,7 @@ from fedbench.utils.hashing import arrays_digest, digest
 
 MAX_CLASSES = 100_000
 FULL_WHITE = 2**16 - 1
+NO_CLASS = "none"
 
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
@@ -40,7 +41,8 @@ class Dataset:
 
     Args:
         x_train: The training images, as uint8 in NHWC (1 or 3 channels) or NHW layout.
-        y_train: The label of each training image, counted from 0.
+        y_train: The label of each training image, counted from 0. For multi-label data, it is a
+            row for each image, with 0 or 1 for each class.
         x_test: The test images, of the same shape. Without them, a sweep holds out a test split.
         y_test: The label of each test image.
         client_train: The client that owns each training image, for the `natural` partition.
@@ -65,6 +67,8 @@ class Dataset:
     """
 
     held_out = False
+    # This has the same training images, and the user's validation images as its test split.
+    _validation: "Dataset | None" = None
 
     def __init__(
         self,
@@ -100,18 +104,75 @@ class Dataset:
     ) -> None:
         self.y_train = _labels("y_train", labels[0], sizes[0])
         self.y_test = _labels("y_test", [] if labels[1] is None else labels[1], sizes[1])
+        if not sizes[1]:
+            self.y_test = self.y_train[:0]
         self.client_train, self.client_test = _columns("client", clients, sizes)
         self.group_train, self.group_test = _columns("group", groups, sizes)
-        highest = int(self.y_train.max())
-        self.classes = tuple(map(str, range(highest + 1) if classes is None else classes))
+        count = self.y_train.shape[1] if self.is_multi_label else int(self.y_train.max()) + 1
+        self.classes = tuple(map(str, range(count) if classes is None else classes))
         if self.num_classes < 2:
             raise InputError("the training images have one class; at least two are needed")
-        for name, found in (("y_train", self.y_train), ("y_test", self.y_test)):
-            if found.max(initial=0) >= self.num_classes:
-                raise InputError(
-                    f"{name} has the label {found.max()}, but the training classes are 0 to "
-                    f"{self.num_classes - 1}; number the classes the same way in both splits"
-                )
+        self._check_classes("y_train", self.y_train)
+        self._check_classes("y_test", self.y_test)
+
+    def _check_classes(self, name: str, labels: Indices) -> None:
+        if labels.shape[1:] != ((self.num_classes,) if self.is_multi_label else ()):
+            each = f"{self.num_classes} values" if self.is_multi_label else "one label"
+            raise InputError(f"{name} has shape {labels.shape}; give each image {each}")
+        if labels.max(initial=0) >= self.num_classes:
+            raise InputError(
+                f"{name} has the label {labels.max()}, but the training classes are 0 to "
+                f"{self.num_classes - 1}; number the classes the same way in both splits"
+            )
+
+    def with_validation(
+        self,
+        images: Any,
+        labels: ArrayLike,
+        *,
+        clients: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Add a validation split, which `tune` then uses. A sweep never sees it.
+
+        Args:
+            images: The validation images, in the form of the training images: an array, or files.
+            labels: The label of each.
+            clients: The client that owns each.
+            groups: The group of each, such as its patient.
+
+        Returns:
+            A copy of this dataset, with the validation split.
+
+        Raises:
+            InputError: An array has the wrong type, shape or values.
+        """
+        whole, validation = copy.copy(self), self._copy_to_change()
+        size = validation._replace_test_images(images)
+        validation.y_test = _labels("y_val", labels, size)
+        self._check_classes("y_val", validation.y_test)
+        for column, values in (("client", clients), ("group", groups)):
+            found = None if values is None else _column(f"{column}_val", values, size)
+            setattr(validation, f"{column}_test", found)
+        whole._validation = validation
+        return whole
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether an image may have several classes, or none."""
+        return self.y_train.ndim == 2
+
+    def _single_labelled(self) -> Self:
+        """Give each image only its rarest class, by which partitions and samples divide images."""
+        if not self.is_multi_label:
+            return self
+        view, sizes = copy.copy(self), self.y_train.sum(0)
+        view.y_train, view.y_test = (
+            np.where(own.any(1), np.where(own, sizes, np.inf).argmin(1), self.num_classes)
+            for own in (self.y_train, self.y_test)
+        )
+        view.classes = (*self.classes, NO_CLASS)
+        return view
 
     @cached_property
     def images(self) -> Images:
@@ -186,24 +247,47 @@ class Dataset:
         return self._images
 
     def _subset(self, train: Indices, test: Indices, *, held_out: bool) -> Self:
-        """Return a subset. If `held_out`, the indices in `test` refer to training images."""
-        subset, origin = copy.copy(self), "train" if held_out else "test"
-        for cached in ("images", "hashes", "digest"):
-            vars(subset).pop(cached, None)
+        """Return a subset. If `held_out`, `test` counts the training and then the test images."""
+        subset, size = self._copy_to_change(), len(self.y_train)
+        test = test if held_out else test + size
         # This call needs the old labels, so it comes before they are replaced.
-        subset._keep_images(train, test, held_out)
+        subset._keep_images(train, test)
         for column in ("y", "client", "group"):
-            for split, source, chosen in (("train", "train", train), ("test", origin, test)):
-                values = getattr(self, f"{column}_{source}")
-                setattr(subset, f"{column}_{split}", None if values is None else values[chosen])
+            own, others = (getattr(self, f"{column}_{split}") for split in ("train", "test"))
+            setattr(subset, f"{column}_train", None if own is None else own[train])
+            setattr(subset, f"{column}_test", _chosen(own, others, test, size))
         subset.held_out = held_out
         return subset
 
-    def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
+    def _copy_to_change(self) -> Self:
+        changed = copy.copy(self)
+        for derived in ("images", "hashes", "digest", "_validation"):
+            vars(changed).pop(derived, None)
+        return changed
+
+    def _keep_images(self, train: Indices, test: Indices) -> None:
         images = self._images
-        self._images = Images(
-            images.train[train], (images.train if held_out else images.test)[test]
-        )
+        kept = _chosen(images.train, images.test, test, len(images.train))
+        assert kept is not None
+        self._images = Images(images.train[train], kept)
+
+    def _replace_test_images(self, images: Any) -> int:
+        """Return how many there now are."""
+        train, test = self._images.train, _images("x_val", images)
+        if train.shape[1:] != test.shape[1:]:
+            raise InputError(f"x_val holds images of shape {test.shape[1:]}; match x_train's")
+        self._images = Images(train, test)
+        return len(test)
+
+
+def _chosen(
+    train: NDArray[Any] | None, test: NDArray[Any] | None, indices: Indices, train_size: int
+) -> NDArray[Any] | None:
+    """Take values by sorted indices, which count the test images after the training images."""
+    first, second = indices[indices < train_size], indices[indices >= train_size] - train_size
+    sources = [(own, at) for own, at in ((train, first), (test, second)) if len(at)]
+    parts = [own[at] for own, at in sources or [(test, second)] if own is not None]
+    return np.concatenate(parts) if len(parts) == max(len(sources), 1) else None
 
 
 def hash_each(images: Iterable[Pixels]) -> Hashes:
@@ -263,6 +347,11 @@ def _column(name: str, given: ArrayLike, count: int) -> NDArray[Any]:
 
 
 def _labels(name: str, given: ArrayLike, count: int) -> Indices:
+    labels = np.asarray(given)
+    if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
+        if not np.isin(labels, (0, 1)).all():
+            raise InputError(f"{name} has a row for each image, so its values should be 0 or 1")
+        return labels.astype(np.int64)
     labels = _column(name, given, count)
     if labels.dtype.kind not in "biuf":
         raise InputError(f"{name} holds text such as {labels[0]}; number the classes from 0")

@@ -39,7 +39,7 @@ class ImageFiles(Dataset):
 
     Args:
         train_files: The path of each training image, or its file's content as bytes.
-        y_train: The label of each training image, counted from 0.
+        y_train: The label of each training image, as in `Dataset`.
         test_files: The test images, in the same form. Without them, a sweep holds out a test split.
         y_test: The label of each test image.
         client_train: The client that owns each training image, for the `natural` partition.
@@ -113,9 +113,12 @@ class ImageFiles(Dataset):
             subset._resize = side
         return subset
 
-    def _keep_images(self, train: Indices, test: Indices, held_out: bool) -> None:
-        kept = np.concatenate([train, test if held_out else test + self._train_size])
-        self._sources = [self._sources[at] for at in kept]
+    def _keep_images(self, train: Indices, test: Indices) -> None:
+        self._sources = [self._sources[at] for at in np.concatenate([train, test])]
+
+    def _replace_test_images(self, images: Files) -> int:
+        self._sources = self._sources[: self._train_size] + [os.fspath(file) for file in images]
+        return len(self._sources) - self._train_size
 
     def _load(self) -> Images:
         """Load the images from the cache, or decode them.
