@@ -213,13 +213,20 @@ def publish(
     metric: MetricName = None,
     rule: RuleName = None,
     name: Annotated[str | None, typer.Option(help="A title.", show_default="the sweeps'")] = None,
+    disclose: Annotated[
+        str,
+        typer.Option(
+            help="all, or any of client-names,small-counts,examples,options.", show_default="none"
+        ),
+    ] = "",
 ) -> None:
     """Write a static site: tables, figures, and records that anyone can rebuild them from."""
     from fedbench.report.site.publish import publish
 
     with plain_messages(interrupted="the same command finishes the site"):
         paths = [folder.expanduser() for folder in folders]
-        publish(paths, site.expanduser(), target, name, metric, rule)
+        for line in publish(paths, site.expanduser(), target, name, metric, rule, disclose):
+            typer.echo(line)
         typer.echo(f"Written to {site / 'index.html'}")
 
 
@@ -279,16 +286,18 @@ def inspect(
         Path | None, typer.Option(help="Write the partition, for partition: {name: file}.")
     ] = None,
     plugins: Plugins = None,
+    sheet: Annotated[
+        Path | None, typer.Option(help="Draw images as the model sees them: .png, .svg or .pdf.")
+    ] = None,
 ) -> None:
-    """Show an architecture's metrics, or a partition's images by client and class."""
+    """Check a spec or dataset. Show its images by client and class, and its models' costs."""
     from fedbench.tools.inspect.command import inspect
     from fedbench.tools.inspect.selection import Selection
 
     with plain_messages():
         selection = Selection(classes, image_size, seed)
-        inspect(
-            name, selection, assignments or (), plugins or (), plot=plot, csv=csv, export=export
-        )
+        files = {"plot": plot, "csv": csv, "export": export, "sheet": sheet}
+        inspect(name, selection, assignments or (), plugins or (), **files)
 
 
 @app.command()

@@ -95,6 +95,14 @@ class Tuning(BaseModel):
     is_stale: bool = False  # It is True if the other settings changed after tuning.
 
 
+class BeforeRounding(BaseModel):
+    """What verdicts and intervals need of test counts that a published site has rounded."""
+
+    guesses: dict[str, float | None]  # Each key is the name of a metric.
+    resolutions: dict[str, float]
+    is_unbalanced: bool
+
+
 class RunRecord(Record):
     """run.json: the description of a run. Each sweep that asks for the run writes it."""
 
@@ -132,6 +140,8 @@ class RunRecord(Record):
     looks: list[int] = Field(default_factory=list)  # Sequential seeds are judged at these counts.
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
     files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
+    is_rounded: bool = False  # A published site has rounded some counts, or left out some scores.
+    before_rounding: BeforeRounding | None = None
 
     @property
     def message_size(self) -> int:
@@ -205,6 +215,7 @@ class RunState(Record):
     declined_paths: dict[str, str] = Field(default_factory=dict)
     same_as: str | None = None  # This names the duplicate run whose result was copied.
     error: str | None = None
+    predicts_one_class: bool = False  # A published site sets it where it leaves out class scores.
     run_id: str | None = None  # With it, a file that was copied from another run is noticed.
     file_digests: dict[str, str] = Field(default_factory=dict)  # These are the final tensors'.
     skips_frozen: bool = False  # The first release checkpointed frozen tensors among the buffers.

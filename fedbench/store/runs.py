@@ -59,6 +59,8 @@ class StoredRun:
 
     @property
     def predicts_one_class(self) -> bool:
+        if self.state.predicts_one_class:
+            return True
         recalls = sorted(each for each in self.state.class_accuracy if each is not None)
         return len(recalls) > 1 and recalls[-1] == 1 and recalls[-2] == 0
 

@@ -113,6 +113,8 @@ def charts(report: Report, section: Section) -> Iterator[Chart]:
         yield Chart("drift", caption, partial(draw_drift, diagnosed, few.look))
     if first.class_counts:
         caption = f"Training images by client and class, for seed {first.settings['seed']}."
+        if first.is_rounded:
+            caption += " The counts may be rounded up to tens."
         yield Chart("clients", caption, partial(_clients, first))
 
 
@@ -240,7 +242,8 @@ def _skew(shown: Selection, related: Sequence[Section], figure: Figure) -> None:
 
 def _clients(record: RunRecord, figure: Figure) -> None:
     figure.set_size_inches(6.5, 3.8)
-    clients = list(map(str, range(len(record.class_counts))))
+    names = record.client_names or list(map(str, range(len(record.class_counts))))
+    clients = [wrapped(name, 24) for name in names[: len(record.class_counts)]]
     classes = [wrapped(name, 16) for name in record.classes]
     draw_clients(figure.add_subplot(), record.class_counts, classes, clients)
 

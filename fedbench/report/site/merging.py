@@ -1,9 +1,8 @@
-"""The runs of several folders as one set of records, with local paths removed."""
+"""The runs of several folders as one set of records."""
 
-import re
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,12 +13,6 @@ from fedbench.store.runs import StoredRun, count_unreadable, read_runs
 from fedbench.utils.errors import InputError
 from fedbench.utils.hashing import digest
 
-# This matches the folders of an absolute path. Any folder but the first may contain a space.
-_FOLDERS = re.compile(
-    r"""(?:^|(?<=[\s"'=(\[]))(?:file://|~|[A-Za-z]:)?[/\\][^\s/\\'"]+[/\\]"""
-    r"""(?:(?:[\w-]+ )?[^\s/\\'"]+[/\\])*"""
-)
-
 
 class Merged(NamedTuple):
     runs: list[StoredRun]
@@ -27,11 +20,12 @@ class Merged(NamedTuple):
     unreadable: int
 
 
-def merge(folders: Sequence[OutputFolder]) -> Merged:
+def merge(folders: Sequence[OutputFolder], prepare: Callable[[StoredRun], None]) -> Merged:
     """Return the runs, and the number of superseded runs that were left out.
 
     A run that is in several folders counts once. The ended copy with the most metrics is kept,
-    or else the copy with the most rounds.
+    or else the copy with the most rounds. `prepare` changes each run first, so that a site and the
+    folder that it came from have the same labels.
     """
     runs: dict[tuple[str, int], StoredRun] = {}
     origins: dict[str, int] = {}
@@ -47,6 +41,7 @@ def merge(folders: Sequence[OutputFolder]) -> Merged:
                 stacklevel=1,
             )
         for run in (run for run in found if not run.superseded):
+            prepare(run)
             origins.setdefault(run.record.settings_id, number)
             held = runs.setdefault(seat := (run.record.settings_id, run.seed), run)
             if held.record.run_id != run.record.run_id:
@@ -63,8 +58,6 @@ def merge(folders: Sequence[OutputFolder]) -> Merged:
     _name_apart(merged, origins)
     for position, run in enumerate(merged):
         run.record.listed_at, run.record.position = 0.0, position
-        _forget_paths(run)
-        run.record.client_names = run.record.test_groups = None
     return Merged(merged, left_out, unreadable)
 
 
@@ -86,22 +79,3 @@ def _name_apart(runs: Sequence[StoredRun], origins: Mapping[str, int]) -> None:
             kind = "architecture" if len(rows) > 1 else "algorithm"
             name = f"{getattr(record.labels, kind)} [folder {origins[record.settings_id]}]"
             record.labels = record.labels.model_copy(update={kind: name})
-
-
-def _forget_paths(run: StoredRun) -> None:
-    state, record = run.state, run.record
-    if state.error and state.status == "failed":  # An exception's message may contain private data.
-        state.error = _FOLDERS.sub("", state.error.partition(":")[0])
-    state.declined_paths = {
-        name: why.partition(":")[0] for name, why in state.declined_paths.items()
-    }
-    record.note = _FOLDERS.sub("", record.note)
-    if record.reported:
-        record.reported.changes = [_FOLDERS.sub("", each) for each in record.reported.changes]
-    # The run's id is computed from its settings, so a path in them cannot be removed.
-    if path := _FOLDERS.search(record.model_dump_json(include={"settings", "spec", "labels"})):
-        warnings.warn(
-            f"the site will show {path[0]}, which an option or label holds as text; a plug-in's "
-            "option hides it only if its type is Path",
-            stacklevel=1,
-        )

@@ -13,6 +13,7 @@ from fedbench.metrics.catalog import Metric
 from fedbench.report import cell_text
 from fedbench.report.cell_result import CellResult
 from fedbench.report.leaderboards import Report
+from fedbench.report.site.withholding import has_withheld_options
 from fedbench.spec.yaml_text import write_yaml
 from fedbench.store.runs import StoredRun
 from fedbench.version import __version__
@@ -38,6 +39,7 @@ def page(report: Report, figures: Sequence[Mapping[str, str]], downloads: Sequen
         goal=f"{100 * report.target:g}",
         version=__version__,
         spec_file=spec_file,
+        has_withheld_options=has_withheld_options,
         environments=_environments,
         cells={cell.key: _for_script(cell) for cell in cells},
     )

@@ -9,7 +9,9 @@ from fedbench.report.leaderboards import Report, report_on
 from fedbench.report.plots.charts import charts
 from fedbench.report.plots.style import render
 from fedbench.report.site import page
+from fedbench.report.site.disclosure import printout, read_choices
 from fedbench.report.site.merging import merge
+from fedbench.report.site.privacy import Privacy
 from fedbench.report.site.writing import write_site
 from fedbench.store.folders import SWEEP_FILE, OutputFolder
 from fedbench.store.records import SweepRecord
@@ -28,8 +30,13 @@ def publish(
     name: str | None,
     metric: str | None = None,
     rule: str | None = None,
-) -> None:
-    """Build the whole site in memory before writing it, so that bad input changes no file."""
+    disclose: str = "",
+) -> list[str]:
+    """Write the site, and return the lines that say what it discloses.
+
+    The whole site is built in memory first, so that bad input changes no file.
+    """
+    disclosed = read_choices(disclose)
     folders = [OutputFolder(path) for path in paths]
     records = [judged_by(folder, target, metric, rule) for folder in folders]
     for key, values in (
@@ -42,12 +49,14 @@ def publish(
                 f"the folders have the {key}s {sorted(values)}; choose one", f"--{key}"
             )
     name = name or " + ".join(dict.fromkeys(each.name for each in records))
-    runs, left_out, unreadable = merge(folders)
+    privacy = Privacy(disclosed, records)
+    runs, left_out, unreadable = merge(folders, privacy.protect)
+    claims = [privacy.claim(claim) for record in records for claim in record.claims]
     sweep_record = records[0].model_copy(
         update={
             "name": name.encode(errors="replace").decode(),
             "plugged_metrics": list(dict.fromkeys(m for r in records for m in r.plugged_metrics)),
-            "claims": list({c.model_dump_json(): c for r in records for c in r.claims}.values()),
+            "claims": list({c.model_dump_json(): c for c in claims}.values()),
             "left_out": left_out,
             "unreadable": unreadable,
         }
@@ -69,6 +78,7 @@ def publish(
         raise InputError(
             f"cannot write to {site} ({error.strerror}); choose another", "--site"
         ) from None
+    return list(printout(sweep_record, runs, disclosed))
 
 
 def _records(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Iterator[tuple[str, bytes]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedbench.report.terminal import make_console
 from fedbench.tools.inspect.architectures import print_architectures
-from fedbench.tools.inspect.partitions import write_csv, write_partition, write_plot
+from fedbench.tools.inspect.partitions import ClassCounts, write_csv, write_partition, write_plot
 from fedbench.tools.inspect.selection import Selection
 from fedbench.utils.errors import InputError
 
@@ -19,11 +19,13 @@ def inspect(
     plot: Path | None,
     csv: Path | None,
     export: Path | None,
+    sheet: Path | None,
 ) -> None:
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{plot} should end in .png, .svg or .pdf", "--plot")
+    for flag, file in (("--plot", plot), ("--sheet", sheet)):
+        if file and file.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"{file} should end in .png, .svg or .pdf", flag)
     selection.add(name, assignments, plugins)
-    if (selection.classes or selection.image_size) and not selection.architectures:
+    if (selection.classes or (selection.image_size and not sheet)) and not selection.architectures:
         raise InputError("--classes and --image-size are for an architecture; remove them")
     console = make_console()
     for counts in selection.partitions:
@@ -34,6 +36,7 @@ def inspect(
         ("--plot", plot, write_plot),
         ("--csv", csv, write_csv),
         ("--export", export, write_partition),
+        ("--sheet", sheet, _write_sheet),
     ):
         if not file:
             continue
@@ -44,3 +47,9 @@ def inspect(
         except OSError as error:
             raise InputError(f"cannot write {file} ({error.strerror})", flag) from None
         console.print(f"Written to {file}", soft_wrap=True)
+
+
+def _write_sheet(partitions: Sequence[ClassCounts], file: Path) -> None:
+    from fedbench.tools.inspect.contact_sheet import write_sheet  # matplotlib is slow to load.
+
+    write_sheet(partitions, file)

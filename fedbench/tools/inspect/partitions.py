@@ -14,6 +14,7 @@ from fedbench.data.partitions.partition import class_counts
 from fedbench.experiments.planning.inputs import PlannedPartition
 from fedbench.report.formats import csv_text
 from fedbench.report.terminal import print_table
+from fedbench.spec.recipe import Train
 from fedbench.utils.errors import InputError
 from fedbench.utils.text import count
 
@@ -25,6 +26,7 @@ class ClassCounts:
     name: str
     data: Dataset
     split: PlannedPartition
+    recipe: Train  # It gives the size at which a model sees the images.
 
     @cached_property
     def counts(self) -> Indices:
@@ -32,14 +34,15 @@ class ClassCounts:
         return class_counts(self.data.y_train, self.split.clients, self.data.num_classes)
 
     def print(self, console: Console) -> None:
+        images = sum(map(len, self.split.clients))  # An image may have several classes, or none.
         title = (
-            f"{self.name}: {count(len(self.counts), 'client')}, {self.counts.sum():,} training "
+            f"{self.name}: {count(len(self.counts), 'client')}, {images:,} training "
             f"and {len(self.data.y_test):,} test images, KS {self.split.ks:.3f}"
         )
         header, table = list(self.data.classes), self.counts
         if len(header) > MAX_CLASSES_SHOWN:
             header = ["images", f"classes of {len(header):,}"]
-            table = np.c_[table.sum(1), np.count_nonzero(table, axis=1)]
+            table = np.c_[list(map(len, self.split.clients)), np.count_nonzero(table, axis=1)]
         rows = [
             [name, *map(str, row)]
             for name, row in zip(self.split.clients.all_names(), table, strict=True)

@@ -8,10 +8,11 @@ from pathlib import Path
 from fedbench.data.dataset import Dataset
 from fedbench.data.downloads import downloads_allowed
 from fedbench.experiments.planning.inputs import Inputs
-from fedbench.experiments.planning.planner import PLACEHOLDER_CLASSES
+from fedbench.experiments.planning.planner import PLACEHOLDER_CLASSES, Plan, plan
 from fedbench.registry.lookup import Registry
 from fedbench.spec.cells import Cells
 from fedbench.spec.choices import Choice, expand, partition_of
+from fedbench.spec.recipe import Train
 from fedbench.spec.source import SpecSource, assign_all, read_spec, studies
 from fedbench.tools.inspect.architectures import InspectedModel
 from fedbench.tools.inspect.partitions import ClassCounts
@@ -35,38 +36,48 @@ class Selection:
                 raw, inputs = assign_all({"name": name}, assignments), Inputs(Paths())
                 for choice in expand(kind, raw, (), registry, Paths()):
                     if kind == "dataset":
-                        self._add_dataset(inputs, choice, 0)
+                        for each in inputs.expanded(choice):
+                            self._add_dataset(inputs, each, 0, Train())
                     else:
                         self._add_architecture(choice, None, None)
                 return
         if not (Path(name).expanduser().exists() or name.casefold() in studies()):
             raise InputError(unknown("architecture, dataset, study or file", name, known))
         source = read_spec(name, assignments)
+        planned = plan(source, dry=True)  # This makes the checks of a sweep, and downloads nothing.
         with at(source=source.origin), downloads_allowed(False):
-            self._add_spec(source)
+            self._add_spec(source, planned)
 
-    def _add_spec(self, source: SpecSource) -> None:
-        cells, inputs = Cells(source), Inputs(source.paths)
-        seen = set()
-        for choice in cells.datasets:
+    def _add_spec(self, source: SpecSource, planned: Plan) -> None:
+        cells, inputs = Cells(source), planned.inputs
+        # An architecture may set the images' size, so each dataset takes its first run's recipe.
+        recipes = {id(run.data): run.train for run in reversed(planned.runs)}
+        seen, needs = set(), dict.fromkeys(planned.needs)
+        for choice in (each for given in cells.datasets for each in inputs.expanded(given)):
             data = None
             try:
-                data = self._add_dataset(inputs, choice, source.spec.seeds[0])
+                data = inputs.dataset(choice)
+                recipe = recipes.get(id(data), source.spec.train)
+                self._add_dataset(inputs, choice, source.spec.seeds[0], recipe)
             except MissingInput as missing:
+                needs.pop(missing.problem, None)
                 warnings.warn(f"{choice.label} is left out: {missing.problem}", stacklevel=1)
             for cell in cells.cells(choice, bool(data and data.client_train is not None)):
                 facts = (cell.architecture.options, cell.train.image_size, id(data))
                 if (key := (cell.architecture.label, repr(facts))) not in seen:
                     seen.add(key)
                     self._add_architecture(cell.architecture, cell.train.image_size, data)
+        for need in needs:
+            warnings.warn(f"some runs are not checked: {need}", stacklevel=1)
 
-    def _add_dataset(self, inputs: Inputs, choice: Choice, seed: int) -> Dataset:
+    def _add_dataset(self, inputs: Inputs, choice: Choice, seed: int, recipe: Train) -> None:
         data = inputs.dataset(choice)
+        inputs.notes(choice)  # This warns of each finding, once.
         partition = partition_of(choice, data.client_train is not None)
         split = inputs.split(choice, partition, seed if self.seed is None else self.seed)
+        recipe = recipe.model_copy(update={"image_size": self.image_size or recipe.image_size})
         name = f"{choice.label} on {partition.label}"
-        self.partitions.append(ClassCounts(name, data, split))
-        return data
+        self.partitions.append(ClassCounts(name, data, split, recipe))
 
     def _add_architecture(self, choice: Choice, size: int | None, data: Dataset | None) -> None:
         classes = self.classes or (data.num_classes if data else PLACEHOLDER_CLASSES)
