@@ -14,6 +14,8 @@ from torch import nn
 
 import fedbench
 from fedbench.models.measures import count_macs, mean_activation, saved_activation_bytes
+from fedbench.tools.inspect.contact_sheet import sheet_of
+from fedbench.tools.inspect.selection import Selection
 
 
 def words(result):
@@ -54,13 +56,70 @@ def test_an_architectures_figures(cli):
     ]
 
 
-def test_no_image_is_decoded_for_a_model_that_has_its_own_size(cli, spec_file):
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"datasets": [{"name": "folder", "path": "scans"}]}, "cannot be read"),
+        ({"train": {"clients_per_round": 4}}, "has 3 clients"),
+        ({"metric": "sensitivity:tumour"}, "class 'tumour'"),
+        ({"algorithms": ["scaffold"], "train": {"optimizer": "adamw"}}, "is not defined for"),
+    ],
+)
+def test_what_a_sweep_refuses_is_refused(cli, spec_file, changes, message):
     stand_ins.write_files("scans", {f"{n % 2}/{n}.png": b"unreadable" for n in range(10)})
-    changes = {"datasets": [{"name": "folder", "path": "scans"}]}
-    assert words(
-        cli("inspect", spec_file(**changes, architectures=[{"name": "vit", "size": "nano"}]))
-    )
-    assert "cannot be read" in cli("inspect", spec_file(**changes)).stderr
+    result = cli("inspect", spec_file(**changes))
+    assert (result.exit_code, message in result.stderr) == (2, True)
+    assert result.stderr == cli("sweep", "spec.yaml", "--workers=0").stderr
+
+
+def sheets(*arguments):
+    selection = Selection(None, None, None)
+    selection.add(*arguments, ())
+    return [(each, sheet_of(each)) for each in selection.partitions]
+
+
+def test_the_sheet_has_the_pixels_that_the_model_gets(spec_file, sweep):
+    seen = []
+
+    @fedbench.algorithm("watching")
+    class Watching(fedbench.Algorithm):
+        def loss(self, visit, batch):
+            seen.extend(batch.images.permute(0, 2, 3, 1).numpy() * 0.5 + 0.5)
+            return super().loss(visit, batch)
+
+    skewed = {"name": "npz", "path": "data.npz", "partition": "feature-skew"}
+    changes = {"datasets": [skewed], "train": {"rounds": 1, "image_size": 9}}
+    sweep(**changes, algorithms=["watching"])
+    ((counts, sheet),) = sheets(spec_file(**changes), ())
+    assert (sheet.rows, sheet.columns) == ([*"01234", "test images"], [*"012"])
+    assert [list(map(len, row)) for row in sheet.images[:5]] == counts.counts.clip(max=4).tolist()
+    for row in sheet.images[:5]:
+        for images in row:
+            for image in images:
+                assert abs(np.clip(seen, 0, 1) - image).max((1, 2, 3)).min() < 1e-6
+    # Each class is brightest in its own channel.
+    assert [each.mean((0, 1, 2)).argmax() for each in sheet.images[5]] == [0, 1, 2]
+
+
+def test_the_sheet_of_images_with_several_labels():
+    labels = np.array([[1, 1], [1, 0], [0, 0]] * 2)
+    images = np.arange(40, 100, 10, dtype=np.uint8)[:, None, None].repeat(2, 1).repeat(2, 2)
+    np.savez("multi.npz", x_train=images, y_train=labels, x_test=images[:3] + 1, y_test=labels[:3])
+    ((counts, sheet),) = sheets("npz", ["path=multi.npz", "partition={name: iid, clients: 1}"])
+    assert (counts.counts.tolist(), sheet.columns) == ([[4, 2]], ["0", "1", "(none)"])
+    greys = [sorted((255 * each[:, 0, 0, 0]).round()) for each in sheet.images[0]]
+    assert greys == [[40, 50, 70, 80], [40, 70], [60, 90]]
+
+
+@pytest.mark.slow
+def test_a_sheet_is_drawn_with_names_as_text(cli):
+    arrays = make_arrays()
+    names = np.array([r"$\broken{$", "north", "south"])[arrays["client_train"]]
+    np.savez("odd.npz", **arrays | {"client_train": names, "client_test": np.full(30, "east")})
+    for file in ("a.png", "a.svg"):
+        assert words(cli("inspect", "npz", "--set=path=odd.npz", "--image-size=8", "--sheet", file))
+    assert len(Image.open("a.png").getcolors(10**6)) > 1000
+    assert all(text in Path("a.svg").read_text() for text in ("east (test only)", "at 8x8"))
 
 
 def test_names_stay_text_in_plots_and_tables(cli):
@@ -88,6 +147,7 @@ def test_a_large_table_is_cut_short_and_says_so(cli):
         (["fedconv", "--set", "kernel=3"], "did you mean 'kernel_size'"),
         (["vit", "--set", "size=nano", "--plot", "a.png"], "--plot: is for a partition"),
         (["digits", "--plot", "a.docx"], "should end in .png"),
+        (["digits", "--sheet", "a.docx"], "--sheet: a.docx should end in .png"),
         (["digits", "--csv", "nowhere/a.csv"], "cannot write"),
     ],
 )

@@ -37,10 +37,9 @@ def publish(cli, monkeypatch):
 @pytest.mark.slow
 def test_a_site_is_the_same_bytes_again_and_from_its_own_records(cli):
     store_a_study()
-    assert cli("publish", "out", "--site", "site").exit_code == 0
-    done = run_python(
-        "-X", "importtime", "-m", "fedbench", "publish", "site", "--site", "again", check=True
-    )
+    assert cli("publish", "out", "--site", "site", "--disclose=all").exit_code == 0
+    again = ("publish", "site", "--site", "again", "--disclose=all")
+    done = run_python("-X", "importtime", "-m", "fedbench", *again, check=True)
     assert " torch\n" not in done.stderr
     site = contents("site")
     assert site == contents("again")
@@ -85,14 +84,14 @@ def test_a_real_sweep_is_published_without_weights_or_paths(sweep, publish, tmp_
     results = sweep(
         "out", datasets=data, architectures=net, algorithms=["fedbn", "lost"], note=note
     )
-    publish()
+    publish("out", "--disclose", "small-counts")
     site = contents("site")
     for place in (tmp_path.name, str(Path(PLUGINS[0]).parent), "my data"):
         assert [name for name, content in site.items() if place.encode() in content] == []
     assert not [name for name in site if name.endswith("safetensors")]
     published = fedbench.load("site")
     pd.testing.assert_frame_equal(
-        published.runs.drop(columns="error"), results.runs.drop(columns="error")
+        *(each.runs.drop(columns=["error", "dataset_label"]) for each in (published, results))
     )
     pd.testing.assert_frame_equal(published.curves, results.curves)
     assert published.runs.error[1] == "FileNotFoundError"
@@ -120,8 +119,9 @@ def test_a_cells_command_trains_the_same_runs(sweep, publish, cli, monkeypatch, 
     publish()
     page = html.unescape(Path("site/index.html").read_text("utf-8"))
     needed = re.search(r"Put these there first: (.*)\.</p>", page)[1].split(", ")
-    assert set(needed) == {"data.npz", "start.pt", *(Path(file).name for file in PLUGINS)}
-    for file in ("data.npz", "start.pt", *PLUGINS):
+    assert set(needed) == {"dataset-path.npz", "start.pt", *(Path(file).name for file in PLUGINS)}
+    shutil.copy("data.npz", "site/dataset-path.npz")
+    for file in ("start.pt", *PLUGINS):
         shutil.copy(file, "site")
     monkeypatch.chdir("site")
     command = re.search(r'<pre class="command">fedbench (.*)</pre>', page)[1]
@@ -177,9 +177,14 @@ def test_only_paths_leave_a_note(publish, note, published):
     assert json.loads(file.read_bytes())["note"] == published
 
 
-def test_a_path_that_cannot_be_removed_is_warned_of(publish):
-    store("net", [0.5] * 3, config="/home/user/config.json")
-    assert "the site will show /home/user/" in publish()
+def test_a_path_that_an_option_holds_as_text_is_withheld(sweep, publish):
+    @fedbench.algorithm("configured")
+    class Configured(fedbench.Algorithm):
+        config: str = ""
+
+    sweep("out", algorithms=[{"name": "configured", "config": "/home/a-user/config.json"}])
+    publish()
+    assert [name for name, content in contents("site").items() if b"a-user" in content] == []
 
 
 def test_superseded_runs_are_left_out_and_their_old_files_removed(sweep, publish):
