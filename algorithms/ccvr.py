@@ -25,6 +25,7 @@ class CCVR(fedbench.Algorithm):
 
     @fedbench.hook
     def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
         setting.require_trained("classifier")
         head = fedbench.classifier(setting.model).weight
         if not any(head is each for each in setting.sent.values()):

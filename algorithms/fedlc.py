@@ -15,6 +15,9 @@ class FedLC(fedbench.Algorithm):
     def required_recipe(self, train: Mapping[str, Any]) -> dict[str, Any]:
         return {"label_smoothing": 0}  # Or the loss would pull up the logits of missing classes.
 
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
+
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         margins = self.tau * visit.class_counts.clamp(1e-8) ** -0.25
         batch.backward(batch.loss(batch.logits() - margins))

@@ -14,6 +14,9 @@ class FedNTD(fedbench.Algorithm):
     beta: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0
     temperature: Annotated[float, Field(gt=0)] = 1.0
 
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
+
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         teacher, logits = batch.logits(visit.received), batch.logits()
         others = torch.arange(logits.shape[1] - 1, device=logits.device)

@@ -21,6 +21,7 @@ class FedProto(fedbench.Algorithm):
 
     @fedbench.hook
     def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
         setting.require_trained("body", "classifier")
         if fedbench.classifier(setting.model).bias is None:
             raise fedbench.InputError("needs a classifier with a bias; choose another architecture")

@@ -28,6 +28,7 @@ class FedRoD(fedbench.Algorithm):
 
     @fedbench.hook
     def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
         setting.require_trained("classifier")
 
     def extras(self) -> dict[str, fedbench.Extra]:

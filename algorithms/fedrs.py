@@ -12,6 +12,9 @@ class FedRS(fedbench.Algorithm):
 
     alpha: Annotated[float, Field(ge=0, le=1), fedbench.Range(0, 1)] = 0.5
 
+    def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
+
     def compute_gradient(self, visit: fedbench.Visit, batch: fedbench.Batch) -> None:
         scales = torch.where(visit.class_counts > 0, 1, self.alpha)
         batch.backward(batch.loss(batch.logits() * scales))

@@ -21,6 +21,7 @@ class PowerOfChoice(fedbench.Algorithm):
 
     @fedbench.hook
     def check_setting(self, setting: fedbench.Setting) -> None:
+        setting.require_single_labels()
         if setting.cohort_size == setting.clients:
             raise fedbench.InputError("has no choice if all clients train; set clients_per_round")
         if "encode" in setting.hooks:

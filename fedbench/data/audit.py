@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedbench.data.dataset import Dataset
+from fedbench.data.dataset import Dataset, class_sizes
 from fedbench.utils.text import count
 
 IMAGES_SAMPLED, DARK = 256, 32
@@ -36,8 +36,7 @@ def findings(data: Dataset) -> Iterator[str]:
         if shared:
             yield f"In both the training and the test split: {count(len(shared), 'group')}."
     in_train, in_test = (
-        np.bincount(labels, minlength=data.num_classes) > 0
-        for labels in (data.y_train, data.y_test)
+        class_sizes(labels, data.num_classes) > 0 for labels in (data.y_train, data.y_test)
     )
     for lacking, split in ((in_test & ~in_train, "training"), (in_train & ~in_test, "test")):
         if lacking.any():

@@ -166,11 +166,8 @@ class Dataset:
         """Give each image only its rarest class, by which partitions and samples divide images."""
         if not self.is_multi_label:
             return self
-        view, sizes = copy.copy(self), self.y_train.sum(0)
-        view.y_train, view.y_test = (
-            np.where(own.any(1), np.where(own, sizes, np.inf).argmin(1), self.num_classes)
-            for own in (self.y_train, self.y_test)
-        )
+        view = copy.copy(self)
+        view.y_train, view.y_test = rarest_class(self.y_train), rarest_class(self.y_test)
         view.classes = (*self.classes, NO_CLASS)
         return view
 
@@ -288,6 +285,18 @@ def _chosen(
     sources = [(own, at) for own, at in ((train, first), (test, second)) if len(at)]
     parts = [own[at] for own, at in sources or [(test, second)] if own is not None]
     return np.concatenate(parts) if len(parts) == max(len(sources), 1) else None
+
+
+def rarest_class(labels: Indices) -> Indices:
+    """Return one label for each image. An image with no class gets the number after the last."""
+    if labels.ndim == 1:
+        return labels
+    rarest = np.where(labels, labels.sum(0), np.inf).argmin(1)
+    return np.asarray(np.where(labels.any(1), rarest, labels.shape[1]))
+
+
+def class_sizes(labels: Indices, classes: int) -> Indices:
+    return np.asarray(labels.sum(0)) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
 
 
 def hash_each(images: Iterable[Pixels]) -> Hashes:

@@ -8,7 +8,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field
 
-from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.dataset import Dataset, Indices, rarest_class
+from fedbench.data.unseen_client import with_test_client
+from fedbench.utils.added import Added
 from fedbench.utils.errors import InputError, unknown
 from fedbench.utils.hashing import seeded_rng
 from fedbench.utils.validation import match_case
@@ -25,19 +27,21 @@ def sample(
     limit: Limit = None,
     test_limit: Limit = None,
     data_seed: int = 0,
+    test_client: Annotated[str | None, Added(before=None)] = None,
 ) -> Dataset:
     """Select the classes, hold out a test split if there is none, and apply the limits.
 
     The seed belongs to the dataset, so that no run trains on another run's test images.
     """
-    train, test = np.arange(len(data.y_train)), np.arange(len(data.y_test))
-    held_out = not len(test)
+    if test_client is not None:
+        data = with_test_client(data, test_client)
+    held_out = not len(data.y_test)
     if test_fraction and not held_out:
         raise InputError("this dataset has its own test split; remove the key", "test_fraction")
     if not (classes or held_out or limit or test_limit):
         return data
     kept = _class_numbers(data, classes)
-    train, test = train[np.isin(data.y_train, kept)], test[np.isin(data.y_test, kept)]
+    train, test = _images_of(data.y_train, kept), _images_of(data.y_test, kept)
     train_strata = strata(data.y_train, data.client_train)
     test_strata = train_strata if held_out else strata(data.y_test, data.client_test)
     if held_out:
@@ -52,14 +56,30 @@ def sample(
         )
     train = _at_most(limit, train, train_strata, seeded_rng(data_seed, "limit"))
     test = _at_most(test_limit, test, test_strata, seeded_rng(data_seed, "test-limit"))
-    subset = data._subset(train, test, held_out=held_out)
+    subset = _with_classes(data._subset(train, test, held_out=held_out), kept)
     if data.client_train is not None and subset.client_train is not None:
         for lost in np.setdiff1d(data.client_train, subset.client_train)[:1]:
             warnings.warn(f"some clients are left with no image, such as {lost}", stacklevel=1)
-    renumbered = np.zeros(data.num_classes, np.int64)
-    renumbered[kept] = np.arange(len(kept))
-    subset.y_train, subset.y_test = renumbered[subset.y_train], renumbered[subset.y_test]
-    subset.classes = tuple(data.classes[label] for label in kept)
+    if (given := data._validation) and len(held := _images_of(given.y_test, kept)):
+        held_strata = strata(given.y_test, given.client_test)
+        held = _at_most(test_limit, held, held_strata, seeded_rng(data_seed, "validation-limit"))
+        subset._validation = _with_classes(given._subset(train, held, held_out=False), kept)
+    return subset
+
+
+def _images_of(labels: Indices, classes: list[int]) -> Indices:
+    """A multi-label image stays, even if it has none of these classes."""
+    return np.flatnonzero(np.isin(labels, classes)) if labels.ndim == 1 else np.arange(len(labels))
+
+
+def _with_classes(subset: Dataset, kept: list[int]) -> Dataset:
+    if subset.is_multi_label:
+        subset.y_train, subset.y_test = (y.take(kept, 1) for y in (subset.y_train, subset.y_test))
+    else:
+        renumbered = np.zeros(subset.num_classes, np.int64)
+        renumbered[kept] = np.arange(len(kept))
+        subset.y_train, subset.y_test = renumbered[subset.y_train], renumbered[subset.y_test]
+    subset.classes = tuple(subset.classes[label] for label in kept)
     return subset
 
 
@@ -77,6 +97,7 @@ def _class_numbers(data: Dataset, names: list[str] | None) -> list[int]:
 
 def strata(labels: Indices, clients: NDArray[Any] | None) -> Indices:
     """Return each image's stratum: a number for its pair of class and client."""
+    labels = rarest_class(labels)
     return labels if clients is None else labels * len(labels) + _in_order_of_appearance(clients)
 
 

@@ -13,6 +13,7 @@ from fedbench.data.augment import geometry, mixing
 from fedbench.data.augment.draws import send
 from fedbench.data.dataset import Dataset, Indices, Pixels
 from fedbench.data.partitions.partition import Partition
+from fedbench.engine.losses import balancing_weights
 from fedbench.spec.recipe import Train
 
 DEFAULT_MEAN = DEFAULT_STD = [0.5, 0.5, 0.5]
@@ -69,7 +70,7 @@ class BatchLoader:
         self.class_weights = None
         if train.class_weights:
             held = self.train_labels[np.concatenate(clients)] if clients else self.train_labels
-            self.class_weights = _balancing_weights(held, self.num_classes).to(device)
+            self.class_weights = balancing_weights(held, self.num_classes).to(device)
         pixels = EVALUATION_PIXELS.get(device.type, 0)
         size = max(min(train.images_at_once, 256), pixels // (self.shape[0] * self.shape[1]))
         self.evaluation_size = size
@@ -135,13 +136,6 @@ class BatchLoader:
     def _normalised(self, images: Tensor) -> Tensor:
         """Broadcast grey images to three channels. The result is contiguous, so `view` works."""
         return ((images - self._mean) / self._std).contiguous()
-
-
-def _balancing_weights(labels: Indices, num_classes: int) -> Tensor:
-    """Every class then weighs the same, and an image weighs 1 on average."""
-    counts = np.bincount(labels, minlength=num_classes)
-    weights = len(labels) / (np.count_nonzero(counts) * counts.clip(1))
-    return torch.from_numpy(np.where(counts, weights, 0)).float()
 
 
 def _styled(images: Tensor, styles: NDArray[np.float32]) -> Tensor:

@@ -11,10 +11,10 @@ from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from fedbench.engine.encoding import transmitted
 from fedbench.engine.flat_model import Weights
+from fedbench.engine.losses import summed_loss
 from fedbench.engine.messages import (
     ClientInput,
     ClientResult,
@@ -121,7 +121,7 @@ class ClientWorker:
             images, labels = trainer.loader.test_batch(batch, given.style_client)
             logits = trainer.logits(images)
             outputs.append(logits)
-            losses.append(F.cross_entropy(logits, labels, reduction="sum"))
+            losses.append(summed_loss(logits, labels))
         return PredictionResult(torch.cat(outputs), torch.stack(losses))
 
     def begin_visit(self, given: ClientInput, *, is_training: bool = True) -> ActiveVisit:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbench.data.dataset import Dataset
+from fedbench.data.dataset import Dataset, class_sizes
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine.flat_model import Weights
 from fedbench.engine.messages import Diverged
 from fedbench.metrics.clients import ClientViews, summarise
-from fedbench.metrics.predictions import NAMES, RANKED, Floats, Predictions, ratio
+from fedbench.metrics.multi_label import MultiLabelPredictions, predictions_of
+from fedbench.metrics.predictions import NAMES, RANKED, Floats, Predictions, mean_of_known, ratio
 from fedbench.store.predictions import MAX_LOGITS, StoredPredictions
 
 # It maps weights and a client's style to the test images' logits and their summed loss.
@@ -29,7 +30,7 @@ MAX_CLIENT_WORK, CLIENTS_AT_ONCE = 2 * 10**8, 64
 @dataclass(frozen=True)
 class Scores:
     metrics: dict[str, float]  # These become columns of the run's curve.
-    by_class: dict[str, Floats]  # This has sensitivity and specificity.
+    by_class: dict[str, Floats]  # This has sensitivity, specificity and, if multi-label, AUROC.
     client_accuracies: Floats
     predictions: StoredPredictions | None
 
@@ -55,7 +56,7 @@ class Pass(NamedTuple):
 class Evaluator:
     def __init__(self, data: Dataset, partition: Partition, plugged: Mapping[str, Scorer]) -> None:
         self._labels, self._partition, self._plugged = data.y_test, partition, plugged
-        self._support = np.bincount(data.y_test, minlength=data.num_classes)
+        self._support = class_sizes(data.y_test, data.num_classes)
         self.views = ClientViews(data, partition)
 
     def passes(self, models: Iterable[ScoredModel]) -> Iterator[Pass]:
@@ -70,12 +71,12 @@ class Evaluator:
         self, models: Iterable[ScoredModel], predict: Predict, *, is_final: bool
     ) -> Scores:
         """A final evaluation also keeps the predictions, and every metric for each client."""
-        totals, clients = _Totals(self._support), _ClientTotals(self.views)
+        totals, clients = _Totals(self._labels, self._support), _ClientTotals(self.views)
         for weights, style_client, client_ids, share in self.passes(models):
             logits, summed_loss = predict(weights, style_client)
             if not math.isfinite(summed_loss):
                 raise Diverged("the test loss is not finite")
-            predictions = Predictions(self._labels, logits)
+            predictions = predictions_of(self._labels, logits)
             accuracies = clients.add(predictions, client_ids)
             if is_final:
                 clients.keep(predictions, client_ids, share)
@@ -92,8 +93,9 @@ class Evaluator:
 class _Totals:
     """The sums over the models, each counted as often as it has clients."""
 
-    def __init__(self, support: NDArray[np.int64]) -> None:
-        self._support, self._class_hits = support, np.zeros_like(support)
+    def __init__(self, labels: NDArray[np.int64], support: NDArray[np.int64]) -> None:
+        self._labels, self._support, self._class_hits = labels, support, np.zeros_like(support)
+        self._right = 0
         self._shares, self._loss, self._worst = 0, 0.0, np.nan
         self._hits: list[int] = []
         self._sums: dict[str, Floats] = defaultdict(lambda: np.zeros(()))
@@ -105,13 +107,15 @@ class _Totals:
         summed_loss: float,
         plugged: Mapping[str, float],
     ) -> None:
-        labels = predictions.labels
-        hits = np.bincount(labels[predictions.predicted == labels], minlength=len(self._support))
-        self._hits.append(int(hits.sum()))
+        self._hits.append(int((predictions.predicted == predictions.labels).sum()))
+        self._right += self._hits[-1] * share
         self._shares += share
-        self._class_hits += hits * share
+        self._class_hits += predictions.true_positives * share
         self._loss += summed_loss * share
         scores = {name: rows[0] for name, rows in predictions.scores(AVERAGED).items()}
+        if isinstance(predictions, MultiLabelPredictions):
+            balanced, auroc = predictions.by_class(["balanced_accuracy", "auroc"]).values()
+            scores |= {"balanced_accuracy": mean_of_known(balanced[0]), "class auroc": auroc[0]}
         for name, value in {**scores, **plugged}.items():
             self._sums[name] = self._sums[name] + value * share
 
@@ -119,15 +123,17 @@ class _Totals:
         self._worst = np.fmin.reduce(accuracies, initial=self._worst)
 
     def means(self) -> tuple[dict[str, float], dict[str, Floats]]:
-        size, shares = int(self._support.sum()), self._shares
+        size, shares = self._labels.size, self._shares
         means = {name: total / shares for name, total in self._sums.items()}
         by_class = {
             "sensitivity": ratio(self._class_hits, shares * self._support),
             "specificity": means.pop("specificity"),
         }
+        if "class auroc" in means:
+            by_class["auroc"] = means.pop("class auroc")
         metrics = {
             # One division of whole numbers lets 9 of 10 reach a target of 0.9.
-            "accuracy": int(self._class_hits.sum()) / (shares * size),
+            "accuracy": self._right / (shares * size),
             "loss": self._loss / (shares * size),
             "accuracy_min": min(self._hits) / size,
             "accuracy_max": max(self._hits) / size,
@@ -150,7 +156,7 @@ class _ClientTotals:
 
     def add(self, predictions: Predictions, client_ids: Sequence[int]) -> Floats:
         """Return this model's accuracy for every client."""
-        accuracies = self._views.accuracies(predictions.predicted == predictions.labels)
+        accuracies = self._views.accuracies(predictions.share_right)
         served = np.array(client_ids, np.int64)
         np.add.at(self._sums["accuracy"], served, accuracies[served])
         np.add.at(self._models, served, 1)

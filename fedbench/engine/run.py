@@ -29,7 +29,7 @@ OnRound = Callable[[int, float | None], int]
 
 # With more classes, the curve has the sensitivity and specificity of the spec's metric alone.
 MAX_CLASSES_IN_CURVE = 8
-MAX_CLIENTS_LISTED = 1000
+MAX_CLIENTS_LISTED, MAX_CLIENTS_SCORED = 1000, 12  # The record has accuracies, or every metric.
 
 
 class Run:
@@ -124,6 +124,10 @@ class Run:
         )
         state.class_accuracy = _listed(scores.by_class["sensitivity"])
         state.class_specificity = _listed(scores.by_class["specificity"])
+        state.class_auroc = _listed(scores.by_class.get("auroc", np.zeros(0)))
+        if scores.predictions and len(scores.client_accuracies) <= MAX_CLIENTS_SCORED:
+            by_metric = scores.predictions.client_scores.items()
+            state.client_scores = {n: _listed(each) for n, each in by_metric if n != "accuracy"}
         if len(scores.client_accuracies) <= MAX_CLIENTS_LISTED:
             state.client_accuracies = _listed(scores.client_accuracies)
         if scores.predictions and not self._is_trial:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedbench.data.dataset import Indices
@@ -18,6 +17,7 @@ from fedbench.engine.batches import BatchLoader, TrainingBatch, in_batches
 from fedbench.engine.clipping import AdaptiveClipping, clip_norm
 from fedbench.engine.features import as_reference, caught_features
 from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.losses import training_loss
 from fedbench.engine.messages import ClientInput
 from fedbench.engine.precision import LossScale, autocast
 from fedbench.hooks.algorithm import Algorithm
@@ -133,16 +133,6 @@ class LocalTrainer:
         shape = (len(images), self.loader.num_classes)
         return logits_of(output, shape, is_training=self.model.module.training).float()
 
-    def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        smoothing, weights = self.recipe.label_smoothing, self.loader.class_weights
-        if weights is None:
-            return F.cross_entropy(logits, targets, label_smoothing=smoothing)
-        # Torch's own mean divides by the batch's weights, which cancels them in a one-class batch.
-        total = F.cross_entropy(
-            logits, targets, weights, reduction="sum", label_smoothing=smoothing
-        )
-        return total / len(logits)
-
     def _accumulate(
         self, visit: Visit, batch: Indices, rng: Generator, loss_scale: LossScale | None
     ) -> Tensor:
@@ -167,7 +157,9 @@ class LocalTrainer:
         differentiated: list[Tensor] = []
 
         def loss(logits: Tensor | None = None) -> Tensor:
-            value = self._loss(self.logits(images) if logits is None else logits, targets)
+            logits = self.logits(images) if logits is None else logits
+            smoothing, weights = self.recipe.label_smoothing, self.loader.class_weights
+            value = training_loss(logits, labels, targets, smoothing, weights)
             losses.append(value.detach())
             return value
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import MappingProxyType
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fedbench.data.dataset import class_sizes
 from fedbench.engine import optimizers
 from fedbench.engine.logs import Log
 from fedbench.engine.messages import ClientInput, ClientState
@@ -35,7 +35,7 @@ class ActiveVisit:
         self._trainer, self._given, self._is_training = trainer, given, is_training
         model, loader = trainer.model, trainer.loader
         model.load(given.weights)
-        counts = np.bincount(loader.train_labels[given.indices], minlength=loader.num_classes)
+        counts = class_sizes(loader.train_labels[given.indices], loader.num_classes)
         kept = given.state.optimizer if is_training else {}
         vectors = {
             "received": given.weights["parameters"],

@@ -110,6 +110,16 @@ class Setting:
     hooks: frozenset[str]
     train: Mapping[str, Any]
     _head_names: Callable[[], Iterable[str]]
+    _is_multi_label: bool
+
+    def require_single_labels(self) -> None:
+        """Refuse multi-label data, where `batch.labels` has a row of 0 and 1 for each image.
+
+        Raises:
+            InputError: An image may have several classes.
+        """
+        if self._is_multi_label:
+            raise InputError("needs one label for each image, and this data has several; remove it")
 
     def require_trained(self, *parts: Literal["body", "classifier"]) -> None:
         """Refuse a model in which one of these parts is frozen whole.

@@ -16,6 +16,7 @@ class ClientViews:
 
     def __init__(self, data: Dataset, partition: Partition) -> None:
         self.count = len(partition) + len(partition.test_only)
+        self._answers, data = data.y_test, data._single_labelled()
         self._labels = data.y_test
         self._support = np.bincount(data.y_test, minlength=data.num_classes)
         owners = partition.owners(len(data.y_train))
@@ -29,18 +30,21 @@ class ClientViews:
         for client, images in enumerate(partition.test_only.values(), len(partition)):
             self.test_owners[images] = client
 
-    def accuracies(self, is_right: NDArray[np.bool_]) -> Floats:
+    def accuracies(self, share_right: Floats) -> Floats:
         """Return one model's accuracy for every client, however many they are."""
-        hits = np.bincount(self._labels[is_right], minlength=len(self._support))
+        hits = np.bincount(self._labels, share_right, len(self._support))
         weighted = self._means(self._train_owners, ratio(hits, self._support)[self._train_labels])
         is_owned = self.test_owners >= 0
-        own = self._means(self.test_owners[is_owned], is_right[is_owned] * 1.0)
+        own = self._means(self.test_owners[is_owned], share_right[is_owned])
         return np.where(np.isnan(own), weighted, own)
 
     def guessing_accuracy(self) -> float:
         """Return the clients' mean accuracy if all answer with the commonest test class."""
-        is_right = self._labels == self._support.argmax()
-        return summarise(self.accuracies(is_right))["client_accuracy"]
+        if (answers := self._answers).ndim == 2:
+            share_right = (answers == answers.mean(0).round()).mean(1)
+        else:
+            share_right = (answers == self._support.argmax()) * 1.0
+        return summarise(self.accuracies(share_right))["client_accuracy"]
 
     def weights(self, clients: Sequence[int]) -> Floats:
         """Return a row for each of these clients, with a weight for each test image."""

@@ -30,6 +30,17 @@ class Predictions:
     def predicted(self) -> Indices:
         return np.asarray(self.logits.argmax(1), np.int64)
 
+    @property
+    def share_right(self) -> Floats:
+        """For each image, the share of its answers that are right."""
+        is_right = np.equal(self.predicted, self.labels).reshape(len(self.labels), -1)
+        return np.asarray(is_right.mean(1))
+
+    @property
+    def true_positives(self) -> Indices:
+        found = self.labels[self.predicted == self.labels]
+        return np.bincount(found, minlength=self.logits.shape[1])
+
     @cached_property
     def probabilities(self) -> Floats:
         """They are float64, since in float32 all confident answers would tie at 1."""

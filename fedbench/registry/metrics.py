@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedbench.metrics.catalog import Metric
+from fedbench.metrics.multi_label import predictions_of
 from fedbench.metrics.predictions import Predictions
 from fedbench.registry.entry import Entry
 from fedbench.registry.lookup import Registry, reserved_names
@@ -29,7 +30,7 @@ class PluggedMetric:
     def try_out(self, labels: np.ndarray, classes: int) -> None:
         """Refuse it before any training, if it fails on made-up answers to these labels."""
         logits = np.random.default_rng(0).standard_normal((len(labels), classes), np.float32)
-        self(Predictions(labels, logits))
+        self(predictions_of(labels, logits))
 
 
 def plugged_metrics(registry: Registry) -> tuple[PluggedMetric, ...]:

@@ -19,6 +19,8 @@ TESTS = {
 
 def is_unbalanced(cell: CellResult) -> bool:
     tested = [size for size in cell.record.test_sizes if size]
+    if cell.record.is_multi_label:
+        return any(not 0.4 <= size / cell.record.test_size <= 0.6 for size in tested)
     return bool(tested) and max(tested) > UNBALANCED * min(tested)
 
 
@@ -98,7 +100,7 @@ def _winner(ranking: Ranking) -> str:
 
 def _measured_on(cells: Sequence[CellResult]) -> Iterator[str]:
     record, metric = (cell := cells[0]).record, cell.metric
-    if not (images := sum(record.test_sizes)):
+    if not (images := record.test_size):
         return
     text = f"Measured on {count(images, 'test image')} of {record.labels.dataset}."
     for shown in (metric, ACCURACY):

@@ -22,7 +22,7 @@ class Bootstrap:
     def __init__(self, cell: CellResult) -> None:
         record, home = cell.record, cell.runs[0].folder
         self.unit = "groups" if record.test_groups else "images"
-        self._groups: Indices | None = np.arange(sum(record.test_sizes))
+        self._groups: Indices | None = np.arange(record.test_size)
         if record.test_groups:
             folder = OutputFolder(home.path.parents[1]) if home else None
             self._groups = folder.groups(record.test_groups) if folder else None
@@ -56,7 +56,8 @@ class Bootstrap:
             stored = run.folder and run.folder.predictions(run.state)
             if not stored or stored.logits is None:
                 return None
-            work += SAMPLES * stored.logits.size // (1 if name in RANKED else len(classes))
+            is_by_class = name in RANKED or cell.record.is_multi_label
+            work += SAMPLES * stored.logits.size // (1 if is_by_class else len(classes))
             if work > MAX_WORK:
                 return None
             models = list(stored.models())

@@ -132,7 +132,7 @@ class CellResult:
             return 1 / max(by_class[str(metric.class_name)], 1)
         if metric.name in ("balanced_accuracy", "macro_f1"):
             return 1 / (len(tested) * min(tested))
-        return 1 / sum(sizes)
+        return 1 / self.record.test_size
 
     @property
     def bytes(self) -> float:

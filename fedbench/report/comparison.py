@@ -125,7 +125,7 @@ class Comparison:
         header += ["over test samples", "on rounds", "on TMS"]
         first = entries[0].cell
         note = (
-            f"Measured on {count(sum(first.record.test_sizes), 'test image')}, with rounds and TMS "
+            f"Measured on {count(first.record.test_size, 'test image')}, with rounds and TMS "
             f"to {self.metric.target_text(first.target)}. A lead above zero is better. Intervals "
             "are 95%, paired, and for each row alone."
         )

@@ -55,7 +55,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def as_json(report: Report) -> str:
-    claims = (row for table in report.tables for row in table.rows)
+    claims = (row for table in report.claims for row in table.rows)
     return json_text(
         {
             "name": report.name,

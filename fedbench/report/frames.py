@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from fedbench.metrics.predictions import NAMES, Predictions
+from fedbench.metrics.multi_label import predictions_of
+from fedbench.metrics.predictions import NAMES
 from fedbench.store.diagnostics import MEASURES
 from fedbench.store.runs import StoredRun
 from fedbench.utils.errors import InputError, unknown
@@ -39,7 +40,7 @@ def predictions_frame(run: StoredRun, client: int | str | None) -> pd.DataFrame:
             f"run {run.record.run_id} has no predictions: it is not done, is in a published site, "
             "has very many models, or was trained before fedbench kept them"
         )
-    models = [Predictions(stored.labels, logits).probabilities for logits in stored.logits]
+    models = [predictions_of(stored.labels, logits).probabilities for logits in stored.logits]
     if client is not None:
         probabilities = models[stored.model_of_client[client_index(run, client)]]
     elif len(models) == 1:
@@ -57,7 +58,10 @@ def predictions_frame(run: StoredRun, client: int | str | None) -> pd.DataFrame:
                 stacklevel=3,
             )
     columns = [f"probability_{name}" for name in run.record.classes]
-    answers = pd.DataFrame({"label": stored.labels, "predicted": probabilities.argmax(1)})
+    if run.record.is_multi_label:
+        answers = pd.DataFrame(stored.labels, columns=[f"label_{n}" for n in run.record.classes])
+    else:
+        answers = pd.DataFrame({"label": stored.labels, "predicted": probabilities.argmax(1)})
     return pd.concat([answers, pd.DataFrame(probabilities, columns=columns)], axis=1)
 
 

@@ -11,7 +11,7 @@ from fedbench.metrics.catalog import (
     OF_CLIENTS,
     Metric,
 )
-from fedbench.report import analyses, answer, reported
+from fedbench.report import analyses, answer, breakdowns, reported
 from fedbench.report.bootstrap import sample_table
 from fedbench.report.caveats import caveats
 from fedbench.report.cell_result import CellResult
@@ -47,8 +47,14 @@ class Report:
     target: float
     metric: Metric
     sections: list[Section]
-    tables: list[Table]  # These span the sections.
+    unseen_clients: list[Table]
+    claims: list[Table]
     notes: list[str]
+
+    @property
+    def tables(self) -> list[Table]:
+        """The tables that span the sections."""
+        return [*self.unseen_clients, *self.claims]
 
 
 def build_report(
@@ -74,13 +80,14 @@ def report_on(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Report:
         for title, cells in zip(table_titles(tables), tables, strict=True)
     ]
     claims = list(claims_table([cell for cells in tables for cell in cells], sweep_record))
+    unseen = breakdowns.by_unseen_client([section.ranking for section in sections])
     notes = []
     if superseded := sweep_record.left_out + sum(run.superseded for run in runs):
         notes.append(f"Left out: {superseded} of the runs, whose settings a later sweep replaced.")
     if lost := sweep_record.unreadable:
         notes.append(f"Left out: {lost} of the runs, whose run.json is damaged or missing.")
     name, target, metric = sweep_record.name, sweep_record.target, sweep_record.metric
-    return Report(name, target, metric, sections, claims, notes)
+    return Report(name, target, metric, sections, list(unseen), claims, notes)
 
 
 def _section(
@@ -106,6 +113,8 @@ def _section(
     tables += [
         *verdict_tables(cells, ranking, factorial),
         *sample_table(ranking),
+        *breakdowns.by_class(ranking),
+        *breakdowns.by_client(ranking),
         *client_table(cells),
         analyses.entries(cells, ranking),
         *analyses.shortfalls(cells, related),

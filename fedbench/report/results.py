@@ -136,7 +136,8 @@ class Results:
 
         Returns:
             A row for each class of each run that is done, with `run_id`, `class`, `test_images`,
-            `accuracy` (which is its `sensitivity`) and `specificity`.
+            `accuracy` (which is its `sensitivity`), `specificity` and, for multi-label data,
+            `auroc`.
 
         Example:
             results.classes.pivot(index="class", columns="run_id", values="accuracy")
@@ -150,10 +151,11 @@ class Results:
                 run.record.test_sizes,
                 run.state.class_accuracy,
                 run.state.class_specificity,
+                run.state.class_auroc,
             )
         ]
-        names = ["run_id", "class", "test_images", "accuracy", "specificity"]
-        frame = pd.DataFrame(rows, columns=names).astype({"accuracy": float, "specificity": float})
+        names = ["run_id", "class", "test_images", "accuracy", "specificity", "auroc"]
+        frame = pd.DataFrame(rows, columns=names).astype(dict.fromkeys(names[3:], float))
         return frame.assign(sensitivity=frame.accuracy)
 
     @cached_property

@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from fedbench.metrics.multi_label import predictions_of
 from fedbench.metrics.predictions import Floats, Predictions
 
 MAX_LOGITS = 2**26  # If several models have more than this in all, their logits are not kept.
@@ -28,7 +29,7 @@ class StoredPredictions:
         assert self.logits is not None
         for logits, share in zip(self.logits, self.shares, strict=True):
             if share:
-                yield Predictions(self.labels, logits), share / self.shares.sum()
+                yield predictions_of(self.labels, logits), share / self.shares.sum()
 
     def to_bytes(self) -> bytes:
         arrays = {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}

@@ -95,6 +95,13 @@ class Tuning(BaseModel):
     is_stale: bool = False  # It is True if the other settings changed after tuning.
 
 
+class LeftOut(BaseModel):
+    """The client that a run is tested on, and never trained on."""
+
+    client: int
+    data: str  # Runs that leave other clients out of the same data share this digest.
+
+
 class RunRecord(Record):
     """run.json: the description of a run. Each sweep that asks for the run writes it."""
 
@@ -121,6 +128,9 @@ class RunRecord(Record):
     classes: list[str] = Field(default_factory=list)
     # This counts the test images of each class.
     test_sizes: list[int] = Field(default_factory=list)
+    is_multi_label: bool = False
+    test_images: int | None = None  # It is kept where it is not the sum of `test_sizes`.
+    left_out: LeftOut | None = None
     # There is one row for each client, unless there are too many clients.
     class_counts: list[list[int]] = Field(default_factory=list)
     # Those with only test images come last. A published site has no names.
@@ -132,6 +142,10 @@ class RunRecord(Record):
     looks: list[int] = Field(default_factory=list)  # Sequential seeds are judged at these counts.
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
     files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
+
+    @property
+    def test_size(self) -> int:
+        return self.test_images or sum(self.test_sizes)
 
     @property
     def message_size(self) -> int:
@@ -194,6 +208,8 @@ class RunState(Record):
     # These values come from the last evaluation.
     class_accuracy: list[float | None] = Field(default_factory=list)
     class_specificity: list[float | None] = Field(default_factory=list)
+    class_auroc: list[float | None] = Field(default_factory=list)  # It is for multi-label data.
+    client_scores: dict[str, list[float | None]] = Field(default_factory=dict)  # By metric.
     client_accuracies: list[float | None] = Field(default_factory=list)  # Many are not listed.
     # This is the mean over the rounds, for each layer from the first to the last.
     layer_agreement: list[float | None] = Field(default_factory=list)

@@ -59,6 +59,8 @@ class StoredRun:
 
     @property
     def predicts_one_class(self) -> bool:
+        if self.record.is_multi_label:  # A rare finding may never pass 0.5, and be well ranked.
+            return False
         recalls = sorted(each for each in self.state.class_accuracy if each is not None)
         return len(recalls) > 1 and recalls[-1] == 1 and recalls[-2] == 0
 

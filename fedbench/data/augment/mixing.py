@@ -48,6 +48,6 @@ def mix(
     others = images.roll(1, 0)
     blended = images.lerp(others, per_image(share * ~cuts, images))
     share = np.where(cuts, boxes.height * boxes.width / (height * width), share)
-    targets = F.one_hot(labels, num_classes).to(images.dtype)
+    targets = (labels if labels.ndim == 2 else F.one_hot(labels, num_classes)).to(images.dtype)
     targets = targets.lerp(targets.roll(1, 0), send(share[:, None], images))
     return torch.where(boxes.mask(images), others, blended), targets

@@ -29,14 +29,26 @@ class AlgorithmPlan:
 
 
 def plan_algorithm(
-    algorithm: Algorithm, model: nn.Module, frozen: tuple[str, ...], clients: int, train: Train
+    algorithm: Algorithm,
+    model: nn.Module,
+    frozen: tuple[str, ...],
+    clients: int,
+    train: Train,
+    is_multi_label: bool,
 ) -> AlgorithmPlan:
     hooks, extras = frozenset(own_hooks(algorithm)), algorithm.extras().values()
     local = set(names_in(model, algorithm.local_tensors(model))).difference(frozen)
     sent = sent_tensors(model, [*local, *frozen])
     cohort_size = train.clients_per_round or clients
     setting = Setting(
-        model, sent, clients, cohort_size, hooks, train.model_dump(), lambda: head_names(model)
+        model,
+        sent,
+        clients,
+        cohort_size,
+        hooks,
+        train.model_dump(),
+        lambda: head_names(model),
+        is_multi_label,
     )
     note = algorithm.check_setting(setting)
     trained = sum(each.numel() for each in model.parameters() if each.requires_grad)

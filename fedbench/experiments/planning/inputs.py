@@ -2,15 +2,17 @@
 
 import copy
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from torch import nn
 
 from fedbench.data.audit import findings
-from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.dataset import Dataset, Indices, client_numbers
 from fedbench.data.partitions.partition import Partition, mean_ks, mislabel
 from fedbench.data.subsets import sample
+from fedbench.data.unseen_client import clients_meant
 from fedbench.experiments.planning.algorithm_plan import AlgorithmPlan, plan_algorithm
 from fedbench.experiments.planning.model_plan import PlannedModel, plan_model
 from fedbench.hooks.algorithm import Algorithm
@@ -21,8 +23,9 @@ from fedbench.registry.options import identity
 from fedbench.registry.sources import is_as_shipped
 from fedbench.spec.choices import Choice
 from fedbench.spec.recipe import Train
+from fedbench.store.records import LeftOut
 from fedbench.utils.errors import InputError, MissingInput, at, plugin_errors
-from fedbench.utils.hashing import digest, seeded_rng
+from fedbench.utils.hashing import arrays_digest, digest, seeded_rng
 from fedbench.utils.paths import Paths
 
 
@@ -44,26 +47,44 @@ class Inputs:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._datasets: dict[str, Dataset] = {}
+        self._wholes: dict[str, Dataset] = {}
         self._notes: dict[str, list[str]] = {}
         self._splits: dict[str, PlannedPartition] = {}
         self._models: dict[str, PlannedModel | str] = {}  # A string says which input is missing.
         self._algorithm_plans: dict[str, AlgorithmPlan] = {}
         self._latest_model: tuple[PlannedModel | None, nn.Module] = (None, nn.Module())
 
+    def expanded(self, choice: Choice) -> list[Choice]:
+        """Return a dataset for each client that `test_client` means, by number and not by name."""
+        if (given := _test_client(choice)) is None:
+            return [choice]
+        try:
+            with at(*choice.key):
+                numbers = clients_meant(self._whole(choice), given)
+        except MissingInput:  # `dataset` reports it.
+            return [choice]
+        numbered = ({"test_client": f"#{number}"} for number in numbers)
+        return [
+            replace(choice, options=choice.options | each, shown=choice.shown | each)
+            for each in numbered
+        ]
+
     def dataset(self, choice: Choice) -> Dataset:
         if (key := _identity(choice)) not in self._datasets:
             with at(*choice.key):
-                self._paths.require(choice.options.values())
-                data = choice.entry.call(choice.options)
-                if not isinstance(data, Dataset):
-                    raise InputError(
-                        f"{choice.entry.name} should return a fedbench.Dataset, "
-                        f"not {type(data).__name__}"
-                    )
                 # Staging moves the pixels, so we copy a dataset that the caller may still hold.
-                own = copy.copy(data)
+                own = copy.copy(self._whole(choice))
                 self._datasets[key] = sample(own, **choice.entry.common_options(choice.options))
         return self._datasets[key]
+
+    def left_out(self, choice: Choice) -> LeftOut | None:
+        if (given := _test_client(choice)) is None:
+            return None
+        whole = self._whole(choice)
+        options = {n: v for n, v in choice.options.items() if not isinstance(v, Path)}
+        content = arrays_digest([whole.y_train, whole.y_test, client_numbers(whole)[1]])
+        data = digest([choice.entry.describe(options | {"test_client": None}), content])
+        return LeftOut(client=clients_meant(whole, given)[0], data=data)
 
     def notes(self, choice: Choice) -> list[str]:
         """Return the audit's findings on a dataset, and warn of each. This decodes image files."""
@@ -80,8 +101,12 @@ class Inputs:
             data, rng = self.dataset(dataset), seeded_rng(seed, "partition")
             with at(*partition.key):
                 self._paths.require(partition.options.values())
-                clients = partition.entry.call(partition.options, data=data, rng=rng)
+                divided = data._single_labelled()
+                divided.digest = data.digest  # A partition's file names its data by this.
+                clients = partition.entry.call(partition.options, data=divided, rng=rng)
                 options = partition.entry.common_options(partition.options)
+                if data.is_multi_label and options["mislabelled"]:
+                    raise InputError("needs one label for each image; remove it", "mislabelled")
                 mislabel(clients, seeded_rng(seed, "mislabelled"), **options)
             self._splits[key] = PlannedPartition(data.y_train, clients)
         return self._splits[key]
@@ -111,9 +136,9 @@ class Inputs:
         return algorithm
 
     def algorithm_plan(
-        self, choice: Choice, model: PlannedModel, clients: int, train: Train
+        self, choice: Choice, model: PlannedModel, clients: int, train: Train, is_multi_label: bool
     ) -> AlgorithmPlan:
-        key = _identity(choice, id(model), clients, train.model_dump_json())
+        key = _identity(choice, id(model), clients, train.model_dump_json(), is_multi_label)
         if key not in self._algorithm_plans:
             algorithm = self.algorithm(choice)
             # A user's hook may change the model that it is given.
@@ -125,9 +150,29 @@ class Inputs:
             with at(*choice.key), plugin_errors(choice.entry.file, f"preparing {choice.label!r}"):
                 # The first release let a user's algorithm change what a plug-in had frozen.
                 frozen = model.frozen if is_trusted or model.model_spec.has_frozen_part else ()
-                found = plan_algorithm(algorithm, self._latest_model[1], frozen, clients, train)
+                found = plan_algorithm(
+                    algorithm, self._latest_model[1], frozen, clients, train, is_multi_label
+                )
             self._algorithm_plans[key] = found
         return self._algorithm_plans[key]
+
+    def _whole(self, choice: Choice) -> Dataset:
+        """The entry's own dataset. It is kept only if several clients may be left out of it."""
+        key = _identity(replace(choice, options=choice.options | {"test_client": None}))
+        if _test_client(choice) is not None and key in self._wholes:
+            return self._wholes[key]
+        self._paths.require(choice.options.values())
+        if not isinstance(data := choice.entry.call(choice.options), Dataset):
+            raise InputError(
+                f"{choice.entry.name} should return a fedbench.Dataset, not {type(data).__name__}"
+            )
+        if _test_client(choice) is not None:
+            self._wholes[key] = data
+        return data
+
+
+def _test_client(choice: Choice) -> str | None:
+    return choice.entry.common_options(choice.options).get("test_client")
 
 
 def _identity(choice: Choice, *context: object) -> str:

@@ -7,7 +7,8 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -90,7 +91,7 @@ class _Planner:
         self._cells: dict[str | Labels, Cell] = {}
 
     def plan(self) -> Plan:
-        for choice in self._cells_of_spec.datasets:
+        for choice in chain.from_iterable(map(self._inputs.expanded, self._cells_of_spec.datasets)):
             data: Dataset | MissingInput
             try:
                 data = self._inputs.dataset(choice)
@@ -122,6 +123,9 @@ class _Planner:
 
     def _check_metrics(self, data: Dataset) -> None:
         scoring = self._plan.scoring
+        if data.is_multi_label and "metric" not in self._spec.model_fields_set:
+            # Most findings are rare, so finding none has a high accuracy.
+            self._plan.scoring = replace(scoring, metric=find_metric("auroc"))
         with at("metric"):
             find_metric(self._spec.metric, scoring.shown, data.classes)
         for each in scoring.plugged:
@@ -165,6 +169,7 @@ class _Planner:
                 data, split.clients
             )
             record.client_guess = self._client_guess(data, split)
+            record.left_out = self._inputs.left_out(cell.dataset)
             record.looks = looks_of(self._spec.seeds)
             record.tuning, record.spec, record.files = tuning, spec, files
             if len(split.clients) * data.num_classes <= MAX_COUNTS_KEPT:

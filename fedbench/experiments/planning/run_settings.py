@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fedbench.data.dataset import Dataset
+from fedbench.data.dataset import Dataset, class_sizes
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine import optimizers
 from fedbench.engine.batches import DEFAULT_MEAN, DEFAULT_STD
@@ -120,9 +118,13 @@ def plan_run(
         classes=list(data.classes),
         client_names=split.clients.names and [*split.clients.names, *split.clients.test_only],
         test_groups=None if (groups := data.test_groups) is None else arrays_digest([groups]),
-        test_sizes=np.bincount(data.y_test, minlength=data.num_classes).tolist(),
+        test_sizes=class_sizes(data.y_test, data.num_classes).tolist(),
+        is_multi_label=data.is_multi_label,
+        test_images=len(data.y_test) if data.is_multi_label else None,
     )
-    found = inputs.algorithm_plan(cell.algorithm, model, len(split.clients), train)
+    found = inputs.algorithm_plan(
+        cell.algorithm, model, len(split.clients), train, data.is_multi_label
+    )
     record.has_private_models = has_local = found.has_local or found.is_personalised
     record.has_global_model = not found.has_local
     record.parameters_sent, record.algorithm_note = found.parameters_sent, found.note

@@ -62,7 +62,10 @@ class Candidates:
         planned = plan(replace(source, spec=source.spec.model_copy(update={"seeds": [self.seed]})))
         self._inputs, self.scoring = planned.inputs, planned.scoring
         by_client = self.scoring.metric.name in OF_CLIENTS
-        holdout = Holdout(self._options.validation, self.seed, by_client=by_client)
+        takes_own = "validation" not in self._options.model_fields_set
+        holdout = Holdout(
+            self._options.validation, self.seed, by_client=by_client, takes_own=takes_own
+        )
         with planning(source):
             cells = [run.cell for run in planned.runs]
             found = spaces(cells, self._options.ranges, source.paths)

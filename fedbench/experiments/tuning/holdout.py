@@ -1,11 +1,12 @@
-"""The validation split, taken from the clients' training images. Test images are never used."""
+"""The validation split: the user's own, or some training images. Test images are never used."""
 
+import copy
 import warnings
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbench.data.dataset import Dataset, Indices
+from fedbench.data.dataset import Dataset, Indices, client_numbers
 from fedbench.data.partitions.partition import Partition
 from fedbench.data.subsets import strata, whole_groups
 from fedbench.experiments.planning.inputs import PlannedPartition
@@ -14,9 +15,12 @@ from fedbench.utils.hashing import arrays_digest, seeded_rng
 
 
 class Holdout:
-    def __init__(self, fraction: float, seed: int, *, by_client: bool = False) -> None:
+    def __init__(
+        self, fraction: float, seed: int, *, by_client: bool = False, takes_own: bool = True
+    ) -> None:
         """With `by_client`, clients that own test images own their validation images too."""
         self._fraction, self._seed, self._by_client = fraction, seed, by_client
+        self._takes_own = takes_own
         self._splits: dict[tuple[str, str], tuple[Dataset, PlannedPartition]] = {}
         # Most partitions can share one dataset.
         self._datasets: dict[tuple[str, str], Dataset] = {}
@@ -26,6 +30,8 @@ class Holdout:
 
         The split comes before an algorithm's `arrange`, so no validation image is ever shared.
         """
+        if data._validation and self._takes_own:
+            return self._own_split(data, data._validation, clients)
         if (key := (data.digest, clients.digest())) not in self._splits:
             owners = clients.owners(len(data.y_train))
             is_held = self._choose(data, owners)
@@ -40,6 +46,18 @@ class Holdout:
                 rest.test_owners = owners[held]
             self._splits[key] = smaller, PlannedPartition(smaller.y_train, rest)
         return self._splits[key]
+
+    def _own_split(
+        self, data: Dataset, own: Dataset, clients: Partition
+    ) -> tuple[Dataset, PlannedPartition]:
+        if own.image_shape != data.image_shape:
+            raise InputError("the validation images have another size; set the dataset's resize")
+        same = copy.copy(clients)
+        same.test_owners, same.test_only = None, {}
+        if self._by_client and clients.test_owners is not None and own.client_train is not None:
+            names, _, owners = client_numbers(own)
+            same.test_owners = owners if names == clients.names else None
+        return own, PlannedPartition(own.y_train, same)
 
     def _choose(self, data: Dataset, owners: Indices) -> NDArray[np.bool_]:
         groups = np.arange(len(owners)) if data.group_train is None else data.group_train

@@ -84,7 +84,8 @@ def tune(
 ) -> Tuned:
     """Tune the hyperparameters of every entry of `spec`, and write `out`/tuned.yaml.
 
-    Trials are scored on validation images, which are held out from the training images.
+    Trials are scored on the dataset's validation split or, if it has none, on images that are held
+    out from the training images.
 
     Args:
         spec: The path of a spec file, the name of a built-in study, or a spec as a dict.
@@ -163,9 +164,9 @@ class Tuner:
                 studies += self._complete(second, storage, stage, console)
             if is_tuned := any(each.values for each in self._candidates.all):
                 with first_writing(self._out):
-                    write_tuned_spec(
-                        file, self._source, self._candidates.seed, self._candidates.all
-                    )
+                    found = self._candidates
+                    metric = found.scoring.metric.name
+                    write_tuned_spec(file, self._source, found.seed, metric, found.all)
             elif file.exists():  # It is from other settings, and must not pass for this tuning's.
                 file.replace(earlier := file.with_name("tuned-earlier.yaml"))
                 warnings.warn(f"the earlier {file} is now {earlier}", stacklevel=1)

@@ -17,7 +17,7 @@ HEADER = "# `fedbench tune` wrote this, and will overwrite it. Run it with `fedb
 
 
 def write_tuned_spec(
-    file: Path, source: SpecSource, seed: int, candidates: Sequence[Candidate]
+    file: Path, source: SpecSource, seed: int, metric: str, candidates: Sequence[Candidate]
 ) -> None:
     given, options = (
         map_leaves(match_key_case(source.raw, Spec.model_fields), _as_yaml),
@@ -38,7 +38,7 @@ def write_tuned_spec(
         "objective": options.objective,
         "mode": options.mode,
         "seed": seed,
-        "metric": source.spec.metric,
+        "metric": metric,
         "entries": entries,
     }
     write_atomically(file, (HEADER + write_yaml(spec)).encode())

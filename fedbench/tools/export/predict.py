@@ -1,6 +1,7 @@
 """Classify image files with the model in this folder: python predict.py IMAGE...
 
-Each line of output has a file's name, its class and that class's probability.
+Each line of output has a file's name, its class and that class's probability. A multi-label model
+gives a line for every class.
 """
 
 import csv
@@ -52,8 +53,10 @@ def main(files: list[str]) -> None:
     steps = json.loads((folder / "preprocessing.json").read_text("utf-8"))
     model, out = load_model(folder, steps["library"]), csv.writer(sys.stdout, lineterminator="\n")
     for file in files:
-        probability, label = model(prepare(file, steps))[0].softmax(0).max(0)
-        out.writerow([file, steps["classes"][label], f"{probability:.6f}"])
+        logits = model(prepare(file, steps))[0]
+        probabilities = logits.sigmoid() if steps["multi_label"] else logits.softmax(0)
+        for label in range(len(logits)) if steps["multi_label"] else [int(logits.argmax())]:
+            out.writerow([file, steps["classes"][label], f"{probabilities[label]:.6f}"])
 
 
 if __name__ == "__main__":
