@@ -83,9 +83,9 @@ def test_the_sheet_has_the_pixels_that_the_model_gets(spec_file, sweep):
 
     @fedbench.algorithm("watching")
     class Watching(fedbench.Algorithm):
-        def loss(self, visit, batch):
+        def compute_gradient(self, visit, batch):
             seen.extend(batch.images.permute(0, 2, 3, 1).numpy() * 0.5 + 0.5)
-            return super().loss(visit, batch)
+            super().compute_gradient(visit, batch)
 
     skewed = {"name": "npz", "path": "data.npz", "partition": "feature-skew"}
     changes = {"datasets": [skewed], "train": {"rounds": 1, "image_size": 9}}

@@ -102,10 +102,10 @@ def marked(sweep, start):
 
 def verdicts(cli, folder, *arguments):
     board = json.loads(cli("leaderboard", folder, "--format", "json", *arguments).stdout)
-    cells = pd.DataFrame(board["cells"])
-    judged = [c for c in cells if re.match("accuracy|score|verdict|margin|low|high|best|gap", c)]
-    assert len(judged) > 2
-    return cells[judged].to_json(), [claim["verdict"] for claim in board["claims"]]
+    cells = pd.DataFrame(board["entries"])
+    judged = cells.filter(regex="^(accuracy|balanced|score|verdict|p_corrected|more_seeds|tms)")
+    winners = [table["answer"][0] for table in board["tables"]]
+    return judged.to_json(), winners, [claim["verdict"] for claim in board["claims"]]
 
 
 def test_no_name_is_in_any_byte_of_a_site_and_its_results_are_the_same(marked, publish, cli):
@@ -154,16 +154,16 @@ def test_a_leaked_image_is_reported_without_its_name(sweep, spec_file, publish, 
     sweep("out", datasets=datasets, train={"rounds": 1})
     publish()
     assert [holders(text) for text in ("SURNAME", "MRN-", "Site A", "leak.csv")] == [[]] * 4
-    assert "Identical to a training image: at most 10 of at most 10 test images." in records()[0]["data_notes"]
+    assert (
+        "Identical to a training image: at most 10 of at most 10 test images."
+        in records()[0]["data_notes"]
+    )
     publish("out", "--disclose", "examples")
     assert holders("SURNAME") and not holders("Site A")
 
 
 def test_a_held_out_site_is_named_only_on_request(sweep, publish):
-    rows = [
-        (f"{n}.png", "ab"[n % 2], f"Site {'ABC'[n // 24]}", str(n), "train")
-        for n in range(72)
-    ]
+    rows = [(f"{n}.png", "ab"[n % 2], f"Site {'ABC'[n // 24]}", str(n), "train") for n in range(72)]
     write_manifest("loso.csv", [(*r[:4], "test") if r[2] == "Site B" else r for r in rows])
     sweep("out", datasets=[{"name": "manifest", "path": "loso.csv"}], train={"rounds": 1})
     assert "client-names: the clients' names" in publish().stdout.partition("Withheld")[2]
@@ -200,6 +200,11 @@ def test_a_small_count_does_not_follow_by_subtraction(publish):
     assert (record["test_sizes"], state["client_accuracies"]) == ([31, 22], [0.1, 0.2, 0.3])
     publish("out", "--disclose", "small-counts")
     assert records()[0].items() >= facts.items()
+    # The totals of another partition of the same images would give it away too.
+    even = facts | {"class_counts": [[54, 16], [54, 17]], "client_sizes": [70, 71]}
+    store("net", [0.7] * 3, partition="iid", record=even)
+    publish()
+    assert [[60, 20], [60, 20]] in [each["class_counts"] for each in records()]
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "sensitivity:rare"])
@@ -237,6 +242,26 @@ def test_a_client_with_few_test_images_has_no_score(sweep, publish):
     assert site.runs.client_accuracy[0] == results.runs.client_accuracy[0]
 
 
+def test_a_rare_finding_and_a_client_that_is_left_out(sweep, publish, cli):
+    arrays = {name: np.concatenate([each] * 3) for name, each in make_arrays().items()}
+    for split, images in (("y_train", 180), ("y_test", 90)):
+        arrays[split] = np.stack([np.arange(images) % n == 0 for n in (2, 3, 25, 4)], 1).astype(int)
+    arrays["client_train"] = np.repeat([f"{MARK}-{name}" for name in "abc"], 60)
+    np.savez(f"{MARK}.npz", **arrays)
+    datasets = [{"name": "npz", "path": f"{MARK}.npz", "test_client": "each"}]
+    results = sweep("out", datasets=datasets, train={"rounds": 1})
+    publish()
+    assert holders(MARK) == []
+    assert verdicts(cli, "site") == verdicts(cli, "out")
+    assert "| entry | mean | worst | #0 | #1 | #2 |" in Path("site/leaderboard.md").read_text(
+        "utf-8"
+    ).replace("\\", "")
+    site = fedbench.load("site")
+    assert list(site.classes.test_images[:4]) == [30, 20, 10, 20]
+    assert list(site.classes.auroc[:4].fillna(-1)) == [*results.classes.auroc[:2], -1, -1]
+    assert not [c for c in records(name="state.json")[0]["curve"] if c.endswith((":2", ":3"))]
+
+
 def test_a_plug_ins_ids_and_other_routes_are_closed(sweep, publish, start):
     @fedbench.dataset("mine")
     def mine(skip: list[int] | None = None, ward: str = MARK) -> fedbench.Dataset:
@@ -246,7 +271,9 @@ def test_a_plug_ins_ids_and_other_routes_are_closed(sweep, publish, start):
     first = sweep("first", datasets=datasets, train={"rounds": 1}).runs.run_id[0]
     Path(MARK).mkdir()
     shutil.copy("start.pt", MARK)
-    nets = [{"name": "net", "pretrained": each} for each in (f"first/runs/{first}", f"{MARK}/start.pt")]
+    nets = [
+        {"name": "net", "pretrained": each} for each in (f"first/runs/{first}", f"{MARK}/start.pt")
+    ]
     sweep("out", datasets=datasets, architectures=nets, train={"rounds": 1})
     publish()
     assert holders(MARK) == holders("7654321") == []
@@ -268,7 +295,10 @@ def test_changes_to_a_study_keep_only_safe_values(publish):
     [
         ("Only tested: 1 client, such as 'A.\nB'.", "Only tested: 1 client."),
         ("In both splits: 1 group.", "In both splits: at most 10 groups."),
-        ("Black: 7 of 1,005 in 12-bit, 0.5 or 3%.", "Black: at most 10 of 1,005 in 12-bit, 0.5 or 3%."),
+        (
+            "Black: 7 of 1,005 in 12-bit, 0.5 or 3%.",
+            "Black: at most 10 of 1,005 in 12-bit, 0.5 or 3%.",
+        ),
         ("Give each image's group.", "Give each image's group."),
         ("A later note on 'Site A' and more.", "A later note on ..."),
         ("A later note on scans/17 and more.", "A later note on ..."),

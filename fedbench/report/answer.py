@@ -18,7 +18,11 @@ TESTS = {
 
 
 def is_unbalanced(cell: CellResult) -> bool:
+    if exact := cell.record.before_rounding:
+        return exact.is_unbalanced
     tested = [size for size in cell.record.test_sizes if size]
+    if cell.record.is_multi_label:
+        return any(not 0.4 <= size / cell.record.test_size <= 0.6 for size in tested)
     return bool(tested) and max(tested) > UNBALANCED * min(tested)
 
 
@@ -98,12 +102,14 @@ def _winner(ranking: Ranking) -> str:
 
 def _measured_on(cells: Sequence[CellResult]) -> Iterator[str]:
     record, metric = (cell := cells[0]).record, cell.metric
-    if not (images := sum(record.test_sizes)):
+    if not (images := record.test_size):
         return
-    text = f"Measured on {count(images, 'test image')} of {record.labels.dataset}."
+    about = "about " if record.before_rounding else ""
+    text = f"Measured on {about}{count(images, 'test image')} of {record.labels.dataset}."
     for shown in (metric, ACCURACY):
         if (guess := guessing_score(record, shown)) is not None:
-            text += f" Always guessing the commonest class gives {shown.text(guess)} {shown.title}."
+            score = f"about {guess:.0%}" if about else shown.text(guess)
+            text += f" Always guessing the commonest class gives {score} {shown.title}."
             if shown == metric and cell.target <= guess:
                 text += " That reaches the target, so rounds and TMS say nothing."
             break

@@ -122,7 +122,9 @@ class CellResult:
     @property
     def resolution(self) -> float:
         """What one test image is worth, since a few seeds can be equal by chance."""
-        sizes = self.record.test_sizes
+        sizes, exact = self.record.test_sizes, self.record.before_rounding
+        if exact and self.metric.name in exact.resolutions:
+            return exact.resolutions[self.metric.name]
         if not (self.metric.is_percent and any(sizes)):
             return 0.0
         tested = [size for size in sizes if size]
@@ -132,7 +134,7 @@ class CellResult:
             return 1 / max(by_class[str(metric.class_name)], 1)
         if metric.name in ("balanced_accuracy", "macro_f1"):
             return 1 / (len(tested) * min(tested))
-        return 1 / sum(sizes)
+        return 1 / self.record.test_size
 
     @property
     def bytes(self) -> float:

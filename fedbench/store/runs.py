@@ -61,6 +61,8 @@ class StoredRun:
     def predicts_one_class(self) -> bool:
         if self.state.predicts_one_class:
             return True
+        if self.record.is_multi_label:  # A rare finding may never pass 0.5, and be well ranked.
+            return False
         recalls = sorted(each for each in self.state.class_accuracy if each is not None)
         return len(recalls) > 1 and recalls[-1] == 1 and recalls[-2] == 0
 

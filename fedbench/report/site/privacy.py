@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 
-from fedbench.report.site.small_counts import SmallCounts, without_small_numbers
+from fedbench.report.site.small_counts import (
+    SmallCounts,
+    round_training_counts,
+    without_small_numbers,
+)
 from fedbench.report.site.withholding import (
     forget_messages,
     renamed_claim,
@@ -32,6 +36,11 @@ class Privacy:
         if "small-counts" not in self._disclosed:
             record.data_notes = list(map(without_small_numbers, record.data_notes))
             self._small_counts.protect(run)
+
+    def protect_together(self, runs: Sequence[StoredRun]) -> None:
+        """Hide what would follow from one run's counts and another's."""
+        if "small-counts" not in self._disclosed:
+            round_training_counts(runs)
 
     def claim(self, claim: Claim) -> Claim:
         """Call this after all the runs, whose labels a claim may name."""

@@ -51,6 +51,7 @@ def publish(
     name = name or " + ".join(dict.fromkeys(each.name for each in records))
     privacy = Privacy(disclosed, records)
     runs, left_out, unreadable = merge(folders, privacy.protect)
+    privacy.protect_together(runs)
     claims = [privacy.claim(claim) for record in records for claim in record.claims]
     sweep_record = records[0].model_copy(
         update={

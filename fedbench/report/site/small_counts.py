@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -18,14 +18,14 @@ from fedbench.utils.errors import InputError
 
 SMALL = 10  # A count from 1 to this is small.
 NOTE = (
-    "Some clients or classes have very few images. So their scores are left out, and counts "
-    "are rounded up to tens."
+    "For privacy, counts of images may be rounded up to tens, and the scores of very small "
+    "clients and classes are left out."
 )
 # One client's accuracy is among these, or follows from them.
 _TELLING_COLUMNS = ("worst_client_accuracy", "worst_tenth_accuracy", "client_accuracy_sd")
 # This finds a whole number, unless it counts clients or classes, which are not people.
 _NUMBER = re.compile(
-    r"(?<![\w.,#-])(?<!at most )(\d+)(?![\w%-]|[.,]\d| clients?\b| of the classes)"
+    r"(?<![\w.,#\[-])(?<!at most )(\d+)(?![\w%\]-]|[.,]\d| clients?\b| of the classes)"
     r"((?: test| training)? (?:image|group|patient|row|file)\b)?"
 )
 
@@ -38,7 +38,24 @@ def without_small_numbers(note: str) -> str:
     return _NUMBER.sub(blurred, note)
 
 
+def round_training_counts(runs: Sequence[StoredRun]) -> None:
+    """If one count is small, all are rounded. Or it would follow from the totals of any table."""
+    records = [run.record for run in runs]
+    if not any(r.is_rounded or any(map(_is_small, _training_counts(r))) for r in records):
+        return
+    for run in runs:
+        record, state = run.record, run.state
+        record.client_sizes = list(map(_rounded, record.client_sizes))
+        record.class_counts = [list(map(_rounded, row)) for row in record.class_counts]
+        record.ks, record.is_rounded = round(record.ks, 2), True  # KS is a ratio of exact counts.
+        passes = state.rounds_done * record.settings["train"].get("local_epochs", 1)
+        state.images_trained = _rounded(state.images_trained, SMALL * max(passes, 1))
+        record.data_notes = list(dict.fromkeys([*record.data_notes, NOTE]))
+
+
 class SmallCounts:
+    """It hides the scores of small clients and classes, and the test counts, run by run."""
+
     def __init__(self, sweep_records: Sequence[SweepRecord]) -> None:
         self._plugged = [metric for each in sweep_records for metric in each.plugged_metrics]
         # The scores that the site is judged by are what the user means to publish.
@@ -54,17 +71,14 @@ class SmallCounts:
         if record.is_rounded:  # It comes from a site, which has done all this.
             return
         judged = [metric.for_classes(record.classes) for metric in self._judged]
-        # Both steps need the exact counts, so the clients' comes before any rounding.
         record.is_rounded = self._hide_clients(run, judged)
-        if any(map(_is_small, record.test_sizes)):
+        if any(map(_is_small, _class_sizes(record))):
             self._warn(record.labels.dataset)
-            record.before_rounding = _exact(run, [*BUILT_IN.values(), *self._plugged, *judged])
+            metrics = [*BUILT_IN.values(), *self._plugged, *self._judged]
+            record.before_rounding = _exact(run, metrics)
             _hide_classes(run, judged)
-            record.test_sizes, record.is_rounded = _rounded(record.test_sizes), True
-        if any(_is_small(n) for row in (record.client_sizes, *record.class_counts) for n in row):
-            _round_training_counts(record)
-        if record.is_rounded:
-            record.data_notes.append(NOTE)
+            record.test_sizes, record.is_rounded = list(map(_rounded, record.test_sizes)), True
+            record.test_images = record.test_images and _rounded(record.test_images)
 
     def _hide_clients(self, run: StoredRun, judged: Sequence[Metric]) -> bool:
         state, trained = run.state, run.record.client_sizes
@@ -76,6 +90,7 @@ class SmallCounts:
         if not (hidden := _hidden(sizes)):
             return False
         state.client_accuracies = _without(state.client_accuracies, hidden)
+        state.client_scores = {n: _without(each, hidden) for n, each in state.client_scores.items()}
         for column in set(_TELLING_COLUMNS) - {metric.column for metric in judged}:
             state.curve.pop(column, None)
         return True
@@ -106,15 +121,22 @@ def _is_small(number: int) -> bool:
     return 0 < number <= SMALL
 
 
-def _rounded(counts: Sequence[int]) -> list[int]:
-    return [SMALL * math.ceil(number / SMALL) for number in counts]
+def _rounded(number: int, step: int = SMALL) -> int:
+    return step * math.ceil(number / step)
 
 
-def _round_training_counts(record: RunRecord) -> None:
-    """Large counts are rounded too, or a small one would follow by subtraction from a total."""
-    record.client_sizes = _rounded(record.client_sizes)
-    record.class_counts = list(map(_rounded, record.class_counts))
-    record.ks, record.is_rounded = round(record.ks, 2), True  # KS is a ratio of the exact counts.
+def _class_sizes(record: RunRecord) -> list[int]:
+    """With several labels an image, the few images that lack a class are as telling."""
+    if not record.is_multi_label:
+        return record.test_sizes
+    return [min(size, record.test_size - size) or size for size in record.test_sizes]
+
+
+def _training_counts(record: RunRecord) -> Iterator[int]:
+    yield from record.client_sizes
+    for size, row in zip(record.client_sizes, record.class_counts, strict=False):
+        yield from row
+        yield from (size - number for number in row)  # These images lack the class.
 
 
 def _hidden(sizes: Sequence[int]) -> set[int]:
@@ -131,11 +153,12 @@ def _without(scores: Sequence[float | None], hidden: set[int]) -> list[float | N
 def _hide_classes(run: StoredRun, judged: Sequence[Metric]) -> None:
     state, classes = run.state, run.record.classes
     asked_for = {metric.class_name for metric in judged}
-    hidden = _hidden(run.record.test_sizes)
+    hidden = _hidden(_class_sizes(run.record))
     hidden -= {at for at, name in enumerate(classes) if name in asked_for}
     state.predicts_one_class = run.predicts_one_class
     state.class_accuracy = _without(state.class_accuracy, hidden)
     state.class_specificity = _without(state.class_specificity, hidden)
+    state.class_auroc = _without(state.class_auroc, hidden)
     names = {name for at, name in enumerate(classes) if at in hidden}
     state.curve = {
         column: values

@@ -20,7 +20,8 @@ WITHHELD = "withheld"
 SAFE_OPTIONS = ("classes", "window")
 # Any option may hold fedbench's own words, a client's number, or a value that was withheld before.
 _SAFE_TEXT = re.compile(
-    rf"class|client|train|test|stretch|pad|crop|#\d+|{WITHHELD}-[0-9a-f]{{6}}", re.IGNORECASE
+    rf"class|client|train|test|stretch|pad|crop|above|below|#\d+|{WITHHELD}-[0-9a-f]{{6}}",
+    re.IGNORECASE,
 )
 # A reader is chosen by these suffixes. Another ending may be a part of a name.
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".npz", ".parquet")
