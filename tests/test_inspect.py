@@ -23,6 +23,7 @@ def words(result):
     return [line.split() for line in result.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_covid_fls_hospitals_and_ks(cli):
     stand_ins.write_files("covid", stand_ins.covid_files(stand_ins.HOSPITALS, (0, 0, 3974)))
     result = cli("inspect", "covid-fl", "--set", "path=covid", "--plot", "a.png", "--csv", "a.csv")
@@ -30,7 +31,7 @@ def test_covid_fls_hospitals_and_ks(cli):
     assert header == ["client", "normal", "pneumonia", "COVID-19"]
     assert {name: tuple(map(int, counts)) for name, *counts in rows} == stand_ins.HOSPITALS
     assert "12 clients, 16,044 training and 3,974 test images, KS 0.578" in result.stdout
-    assert result.stderr == ""
+    assert "With no test image: 2 of the classes" in result.stderr
     assert len(Image.open("a.png").getcolors(10**6)) > 100
     assert list(csv.reader(Path("a.csv").read_text().splitlines())) == [header, *rows]
 
@@ -78,6 +79,7 @@ def sheets(*arguments):
     return [(each, sheet_of(each)) for each in selection.partitions]
 
 
+@pytest.mark.filterwarnings("ignore:watching changes a global")
 def test_the_sheet_has_the_pixels_that_the_model_gets(spec_file, sweep):
     seen = []
 

@@ -216,7 +216,7 @@ def test_a_site_holds_no_predictions_and_no_client_names(sweep, cli):
         **arrays | {"client_train": np.char.add("Clinic", arrays["client_train"].astype(str))},
     )
     assert sweep("out").clients.client[0] == "Clinic0"
-    assert cli("publish", "out", "--site", "site").exit_code == 0
+    assert cli("publish", "out", "--site", "site", "--disclose=small-counts").exit_code == 0
     files = contents("site")
     assert [name for name in files if "safetensors" in name or b"Clinic" in files[name]] == []
     site = fedbench.load("site")

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import warnings
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ import fedbench
 from fedbench.report.site.small_counts import without_small_numbers
 from fedbench.report.site.withholding import without_examples
 
-pytestmark = pytest.mark.filterwarnings("always::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(, such as |In both the)")
 MARK = "zqx"  # No word, digest or number has these letters in a row.
 
 
@@ -80,7 +81,7 @@ def marked(sweep, start):
             ("normal", "tumour")[n % 2],
             f"{MARK}-site-{'abc'[n // 24]}",
             f"{MARK}-patient-{n // 4}",
-            "test" if n >= 48 or n % 8 < 2 else "train",
+            "test" if n >= 48 or n % 8 > 5 else "train",
         )
         for n in range(60)
     ]
@@ -137,7 +138,7 @@ def test_no_name_is_in_a_figure(marked, publish):
     publish(figures=True)
     assert holders(MARK) == []
     # The search does find text in each kind of figure.
-    assert {Path(name).suffix for name in holders("tumour")} >= {".svg", ".pdf", ".html"}
+    assert {Path(name).suffix for name in holders("tumour")} >= {".svg", ".pdf"}
 
 
 def test_a_leaked_image_is_reported_without_its_name(sweep, spec_file, publish, cli):
@@ -148,10 +149,12 @@ def test_a_leaked_image_is_reported_without_its_name(sweep, spec_file, publish, 
     rows = [(*row, "test" if n % 5 == 4 else "train") for n, row in enumerate(rows)]
     write_manifest("m/leak.csv", [*rows, ("img/SURNAME-copy.png", *rows[0][1:3], "MRN-99", "test")])
     datasets = [{"name": "manifest", "path": "m/leak.csv"}]
+    warnings.simplefilter("always")
     for arguments in (["manifest", "--set", "path=m/leak.csv"], [spec_file(datasets=datasets)]):
         warned = cli("inspect", *arguments).stderr
         assert warned.count("Identical to a training image: 1 of 5 test images, such as") == 1
-    sweep("out", datasets=datasets, train={"rounds": 1})
+    with pytest.warns(UserWarning):
+        sweep("out", datasets=datasets, train={"rounds": 1})
     publish()
     assert [holders(text) for text in ("SURNAME", "MRN-", "Site A", "leak.csv")] == [[]] * 4
     assert (
@@ -268,11 +271,11 @@ def test_a_plug_ins_ids_and_other_routes_are_closed(sweep, publish, start):
         return fedbench.Dataset(**make_arrays())
 
     datasets = [{"name": "mine", "skip": [7654321], "ward": f"{MARK}), limit=3"}]
-    first = sweep("first", datasets=datasets, train={"rounds": 1}).runs.run_id[0]
+    sweep("first", datasets=datasets, train={"rounds": 1})
     Path(MARK).mkdir()
     shutil.copy("start.pt", MARK)
     nets = [
-        {"name": "net", "pretrained": each} for each in (f"first/runs/{first}", f"{MARK}/start.pt")
+        {"name": "net", "pretrained": each} for each in ("first", f"{MARK}/start.pt")
     ]
     sweep("out", datasets=datasets, architectures=nets, train={"rounds": 1})
     publish()

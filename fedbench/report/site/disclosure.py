@@ -28,7 +28,7 @@ def read_choices(text: str) -> frozenset[str]:
 def printout(
     sweep_record: SweepRecord, runs: Sequence[StoredRun], disclosed: frozenset[str]
 ) -> Iterator[str]:
-    """It is made from the records as they are published, so it cannot promise too little."""
+    """It is made from the records as they are published, so it shows what a reader sees."""
     records, states = [run.record for run in runs], [run.state for run in runs]
     is_rounded = any(record.is_rounded for record in records)
     counts = "rounded up to tens where some were small" if is_rounded else "exact"
@@ -39,6 +39,7 @@ def printout(
         "clients' names": (name for record in records for name in record.client_names or ()),
         "your notes": (record.note.strip() for record in records),
         "claims": (text for claim in sweep_record.claims for text in (claim.claim, claim.source)),
+        "changes to a study": (c for r in records if r.reported for c in r.reported.changes),
         "notes on the data": (note for record in records for note in record.data_notes),
         "options of the data": (show_options(shown_options(record)) for record in records),
         "files": (name for record in records for name in record.files),
