@@ -14,6 +14,7 @@ class FedNTD(fedbench.Algorithm):
     beta: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0
     temperature: Annotated[float, Field(gt=0)] = 1.0
 
+    @fedbench.hook
     def check_setting(self, setting: fedbench.Setting) -> None:
         setting.require_single_labels()
 
