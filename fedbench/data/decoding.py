@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 from PIL import UnidentifiedImageError
 
@@ -22,14 +23,14 @@ class NeedsResizing(Exception):
 
 
 def decode_each(
-    sources: Sequence[Source], side: int | None, white_level: int
+    sources: Sequence[Source], side: int | None, options: dict[str, Any]
 ) -> Generator[Pixels, None, None]:
     """Yield each image, resized to `side` x `side` unless `side` is None.
 
-    One error at the end reports all the unreadable files.
+    `options` go to `read_image`. One error at the end reports all the unreadable files.
     """
     shape, unreadable = None, []
-    decode = partial(_try_decode, side=side, white_level=white_level)
+    decode = partial(_try_decode, side=side, options=options)
     with ThreadPoolExecutor() as pool:
         for start in range(0, len(sources), FILES_AT_ONCE):
             # Tiny images spend most of their time in Python code, so threads slow them down.
@@ -48,18 +49,18 @@ def decode_each(
     refuse_unreadable(unreadable)
 
 
-def refuse_unreadable(problems: Sequence[str]) -> None:
+def refuse_unreadable(problems: Sequence[str], *key: str) -> None:
     if problems:
         listed = "\n  ".join(problems[:MAX_NAMED])
         raise InputError(
-            f"{len(problems)} of the images cannot be read; fix or remove:\n  {listed}"
+            f"{len(problems)} of the images cannot be read; fix or remove:\n  {listed}", *key
         )
 
 
-def _try_decode(source: Source, side: int | None, white_level: int) -> Pixels | str:
+def _try_decode(source: Source, side: int | None, options: dict[str, Any]) -> Pixels | str:
     try:
-        return read_image(source, (side, side) if side else None, white_level)
+        return read_image(source, (side, side) if side else None, **options)
     except UnidentifiedImageError:
-        return f"not an image in any of {', '.join(FORMATS)}"
+        return f"not an image in any of {', '.join(FORMATS)}, DICOM"
     except Exception as error:  # Pillow's decoders raise many unrelated types.
         return str(error)

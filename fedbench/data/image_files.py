@@ -2,13 +2,14 @@
 
 import hashlib
 import itertools
+import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +17,14 @@ from rich.filesize import decimal
 
 from fedbench.data import decoding
 from fedbench.data.cache import cache_folder, filling, mark_used
+from fedbench.data.companions import refuse_companions
 from fedbench.data.dataset import FULL_WHITE, Dataset, Hashes, Images, Indices, Pixels, hash_each
 from fedbench.data.decoding import Source
+from fedbench.data.dicom_tags import with_tags
+from fedbench.data.image_reading import Fit
 from fedbench.data.progress_bar import progress
 from fedbench.utils.disk import durable, write_array_header, write_atomically
-from fedbench.utils.errors import InputError
+from fedbench.utils.errors import InputError, unknown
 from fedbench.utils.hashing import digest
 
 MAX_BYTES_IN_MEMORY = 2**26
@@ -47,6 +51,11 @@ class ImageFiles(Dataset):
         resize: The side, in pixels, of the square that each image is resized to. By default, images
             that all have one size, up to 256 px, keep it, and others become 256 x 256.
         white_level: The pixel value that is white in 16-bit files. The default is 65535.
+        window: The centre and the width of the values that are shown, from black to white, such as
+            (40, 400) for a CT. It replaces a DICOM file's own window, and is in its rescaled units.
+        fit: How an image becomes square: "stretch" it, "pad" it with black, or "crop" its centre.
+        tags: The DICOM tags that hold each image's client and group, such as
+            `{"client": "InstitutionName", "group": "PatientID"}`. By default, none is used.
         client_test: The client that owns each test image.
         group_train: The group of each training image, such as its patient. A held-out test split
             takes whole groups.
@@ -54,6 +63,7 @@ class ImageFiles(Dataset):
 
     Raises:
         InputError: There are no training images, or the labels, clients or groups are invalid.
+            A tag is absent, or a mask is among the files.
             An unreadable file raises it later, when the pixels are first used.
 
     Example:
@@ -73,6 +83,9 @@ class ImageFiles(Dataset):
         resize: int | None = None,
         *,
         white_level: int | None = None,
+        window: tuple[float, float] | None = None,
+        fit: Fit = "stretch",
+        tags: Mapping[str, str] | None = None,
         client_test: ArrayLike | None = None,
         group_train: ArrayLike | None = None,
         group_test: ArrayLike | None = None,
@@ -82,9 +95,43 @@ class ImageFiles(Dataset):
         if not train:
             raise InputError("there are no training images; add some")
         self._sources = train + test
-        self._resize, self._white_level = resize, white_level or FULL_WHITE
-        labels, clients = (y_train, y_test), (client_train, client_test)
-        self._label((len(train), len(test)), labels, clients, (group_train, group_test), classes)
+        self._resize, self._tags = resize, dict(tags or {})
+        self._options = _reading_options(white_level, window, fit)
+        of_train = with_tags({"client": client_train, "group": group_train}, self._tags, train)
+        of_test = with_tags({"client": client_test, "group": group_test}, self._tags, test)
+        clients, groups = ((of_train[name], of_test[name]) for name in ("client", "group"))
+        self._label((len(train), len(test)), (y_train, y_test), clients, groups, classes)
+        refuse_companions(self._sources, np.concatenate([self.y_train, self.y_test]))
+
+    def with_validation(
+        self,
+        images: Files,
+        labels: ArrayLike,
+        *,
+        clients: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Add a validation split, which `tune` then uses. A sweep never sees it.
+
+        Args:
+            images: The path of each validation image, or its file's content as bytes.
+            labels: The label of each.
+            clients: The client that owns each, unless `tags` gives it.
+            groups: The group of each, unless `tags` gives it.
+
+        Returns:
+            A copy of this dataset, with the validation split.
+
+        Raises:
+            InputError: The labels, clients or groups are invalid, a tag is absent, or a mask is
+                among the files.
+        """
+        files: list[Source] = [os.fspath(file) for file in images]
+        own = with_tags({"client": clients, "group": groups}, self._tags, files)
+        whole = super().with_validation(files, labels, clients=own["client"], groups=own["group"])
+        assert whole._validation is not None
+        refuse_companions(files, whole._validation.y_test)
+        return whole
 
     @property
     def _train_size(self) -> int:
@@ -92,7 +139,13 @@ class ImageFiles(Dataset):
 
     @property
     def _reading(self) -> dict[str, Any]:
-        return super()._reading | {"white_level": self._white_level}
+        return super()._reading | self._options
+
+    def _cache_key(self, files: str) -> str:
+        key = [files, self._resize, self._options["white_level"], DECODER_VERSION]
+        # The first release's keys stay valid, except where it ignored white_level in colour files.
+        is_default = self._options == {"white_level": FULL_WHITE}
+        return digest(key if is_default else [*key, self._options])
 
     def name_of(self, image: int) -> str:
         """Return the name that messages use for an image.
@@ -130,7 +183,7 @@ class ImageFiles(Dataset):
         index_file = cache / f"{state}.txt"
         with suppress(NotCached, OSError, ValueError):
             return self._mapped(cache / index_file.read_text(encoding="ascii"))
-        folder = cache / digest([self._content(), self._resize, self._white_level, DECODER_VERSION])
+        folder = cache / self._cache_key(self._content())
         try:
             images = self._mapped(folder)
         except NotCached:
@@ -161,7 +214,7 @@ class ImageFiles(Dataset):
             facts = (source, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
             hasher.update(repr(facts).encode())
         decoding.refuse_unreadable(problems)
-        return digest([hasher.hexdigest(), self._resize, self._white_level, DECODER_VERSION])
+        return self._cache_key(hasher.hexdigest())
 
     def _content(self) -> str:
         hasher, count = hashlib.sha256(), len(self._sources)
@@ -176,7 +229,7 @@ class ImageFiles(Dataset):
 
     def _decode(self, side: int | None, folder: Path, state: str) -> Images:
         count = len(self._sources)
-        with closing(decoding.decode_each(self._sources, side, self._white_level)) as decoded:
+        with closing(decoding.decode_each(self._sources, side, self._options)) as decoded:
             first = next(decoded)
             every = itertools.chain([first], decoded)
             if max(first.nbytes * count, self._encoded_bytes) <= MAX_BYTES_IN_MEMORY:
@@ -210,6 +263,24 @@ class ImageFiles(Dataset):
             raise NotCached
         mark_used(folder)
         return images
+
+
+def _reading_options(
+    white_level: int | None, window: tuple[float, float] | None, fit: Fit
+) -> dict[str, Any]:
+    """Return the arguments for `read_image`. Those that the first release lacked count if set."""
+    options: dict[str, Any] = {"white_level": white_level or FULL_WHITE}
+    if fit not in get_args(Fit):
+        raise InputError(unknown("fit", fit, get_args(Fit)), "fit")
+    if fit != "stretch":
+        options["fit"] = fit
+    if window is not None:
+        if white_level:
+            raise InputError("replaces white_level; keep one of them", "window")
+        if np.shape(window) != (2,) or not all(map(math.isfinite, window)) or window[1] <= 0:
+            raise InputError("should be a centre and a width above 0, such as [40, 400]", "window")
+        options["window"] = list(map(float, window))
+    return options
 
 
 class NotCached(Exception):
