@@ -13,7 +13,14 @@ from helpers import PLUGINS, ROOT, run_python
 
 pytestmark = pytest.mark.packaging
 
-USING_EVERY_DEPENDENCY = ("releases", "manifest", "typed_input", "tensors_and_outputs", "docs")
+USING_EVERY_DEPENDENCY = (
+    "releases",
+    "manifest",
+    "images",
+    "typed_input",
+    "tensors_and_outputs",
+    "docs",
+)
 SPEC = """\
 plugins: [nets.py, scaffold.py]
 datasets: [{name: digits, partition: split-3}]

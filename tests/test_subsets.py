@@ -115,7 +115,7 @@ def test_findings():
     assert identical.endswith("1 of 30 test images, such as test image 5 and training image 9.")
     assert groups == "In both the training and the test split: 2 groups."
     assert untested == "With no test image: 1 of the classes, such as '2'."
-    assert dark.startswith("Nearly black: 7 of the 60")
+    assert dark.startswith("Nearly black: 7 of the 90")
     assert stranger.endswith("no training image: 1 client, such as '3'.")
 
 

@@ -11,7 +11,8 @@ from fedbench.utils.errors import InputError
 KIND = (
     "(?:mask|seg|segmentation|gt|groundtruth|anno|annotation|superpixel|overlay|thumb|thumbnail)s?"
 )
-ANY = re.compile(rf"(?<![a-z]){KIND}(?![a-z])", re.IGNORECASE)
+# This finds the word in the name of a file or of its folder, without the cost of a Path.
+ANY = re.compile(rf"(?<![a-z]){KIND}(?![a-z])[^/\\]*([/\\][^/\\]*)?$", re.IGNORECASE)
 SUFFIX = re.compile(rf"(.+?)([-_. ]{KIND})(?:[-_ ]?\d+)?", re.IGNORECASE)
 PREFIX = re.compile(rf"({KIND}[-_. ])(.+)", re.IGNORECASE)
 

@@ -190,7 +190,7 @@ def _read_dicom(file: BinaryIO, *, use_own_window: bool) -> Scan:
 def _stored_values(header: Any) -> NDArray[Any]:
     from pydicom import uid
 
-    if not any(name in header for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+    if "Rows" not in header or not ("PixelData" in header or "FloatPixelData" in header):
         raise ValueError("this DICOM file holds no image: it is a report or an index, or cut short")
     _check_size(header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
     if "TransferSyntaxUID" not in header.file_meta:
@@ -202,7 +202,7 @@ def _stored_values(header: Any) -> NDArray[Any]:
     except (RuntimeError, NotImplementedError) as error:
         raise ValueError(
             f"no installed decoder can read its {header.file_meta.TransferSyntaxUID.name}; "
-            "pip install 'pylibjpeg[all]' pyjpegls, or export it uncompressed"
+            "pip install 'pylibjpeg[all]', or export it again, uncompressed"
         ) from error
     # The pixel data may hold more frames than the header says.
     _check_size(1, 1, values.size // (header.Rows * header.Columns * header.SamplesPerPixel))
