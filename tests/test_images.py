@@ -301,9 +301,9 @@ def test_sound_pixels_are_not_named():
         ("a/benign (1).png", "a/benign (1)_mask.png", "*_mask*"),
         ("a/benign (1).png", "a/benign (1)_mask_1.png", "*_mask*"),
         ("a/ISIC_1.jpg", "a/ISIC_1_Segmentation.png", "*_Segmentation*"),
-        ("a/1.png", "a/gt-1.png", "*gt-*"),
-        ("a/images/1.png", "a/masks/1.png", "*/masks/*"),
-        ("a/1.png", "a/masks/1_mask.png", "*/masks/*"),
+        ("a/1.png", "a/gt-1.png", "gt-*"),
+        ("a/images/1.png", "a/masks/1.png", "masks"),
+        ("a/1.png", "a/masks/1_mask.png", "masks"),
     ],
 )
 def test_a_mask_beside_its_scan_is_refused(scan, mask, pattern):

@@ -49,7 +49,7 @@ def _possible_scans(path: PurePath) -> Iterator[tuple[PurePath, str, str]]:
     if match := SUFFIX.fullmatch(stem):
         yield path.parent, (stem := match[1]), f"*{match[2]}*"
     elif match := PREFIX.fullmatch(stem):
-        yield path.parent, (stem := match[2]), f"*{match[1]}*"
+        yield path.parent, (stem := match[2]), f"{match[1]}*"
     if re.fullmatch(KIND, path.parent.name, re.IGNORECASE):
         # The scan is in the folder above this one, or in a folder beside it.
-        yield path.parent.parent / "*", stem, f"*/{path.parent.name}/*"
+        yield path.parent.parent / "*", stem, path.parent.name

@@ -82,7 +82,7 @@ def _check_size(width: int, height: int, frames: int = 1) -> None:
 
 def _read_with_pillow(file: BinaryIO, *, needs_all_bits: bool) -> Image.Image | Scan:
     with Image.open(file, formats=FORMATS) as opened:
-        _check_size(*opened.size, _tiff_frames(opened))
+        _check_size(*opened.size, _tiff_frames(opened, file))
         tags = getattr(opened, "tag_v2", {})
         is_grey_scan = opened.mode.startswith(("I", "F"))
         # Pillow keeps only the upper 8 bits of 16-bit colour.
@@ -102,16 +102,16 @@ def _read_with_pillow(file: BinaryIO, *, needs_all_bits: bool) -> Image.Image | 
     return Scan(np.asarray(image), is_negative=is_negative) if is_grey_scan else image
 
 
-def _tiff_frames(opened: Image.Image) -> int:
+def _tiff_frames(opened: Image.Image, file: BinaryIO) -> int:
     """Count the pages of the first one's size. Smaller ones are previews of it."""
     if not (isinstance(opened, TiffImageFile) and opened.is_animated):
         return 1
     import tifffile
 
-    position = opened.fp.tell()
-    with tifffile.TiffFile(opened.fp, offset=0) as tiff:
+    position = file.tell()
+    with tifffile.TiffFile(file, offset=0) as tiff:
         frames = sum(page.shape == tiff.pages[0].shape for page in tiff.pages)
-    opened.fp.seek(position)
+    file.seek(position)
     return frames
 
 
