@@ -52,8 +52,7 @@ class FedProto(fedbench.Algorithm):
 
     @fedbench.hook
     def personalise(self, visit: fedbench.Visit) -> None:
-        # The nearest prototype is a linear rule, so the classifier can hold it.
-        head = fedbench.classifier(visit.model)
+        head = fedbench.classifier(visit.model)  # The nearest prototype is a linear rule.
         rows = visit.extras["prototypes"].view(visit.num_classes, -1)
         is_choice = (visit.class_counts > 0) & (rows[:, -1] > 0)
         head.weight.copy_(2 * rows[:, :-1] * is_choice[:, None])

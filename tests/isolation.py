@@ -26,6 +26,7 @@ def run_isolated(*command, prepares_ray=True):
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process compiles torch anew.
         if not prepares_ray:  # so fedbench must; the audit hook stands behind it
             Path(scratch, "ray_bootstrap_config.yaml").unlink()
             del environment["RAY_AUTH_TOKEN"]

@@ -212,15 +212,18 @@ def test_sixteen_bit_colour_tiff_honours_white_level():
     assert audit(dataset([plain] * 2))[0].endswith("set white_level to 4095.")
 
 
-def test_a_tiff_stack_is_refused_and_a_preview_is_not():
+def test_a_tiff_stack_is_pointed_out_and_a_preview_is_not():
     image = RAMP.astype(np.uint8)
-    for dtype in (np.uint8, np.float64):
-        with pytest.raises(fedbench.InputError, match="a stack of 5 frames"):
-            read(tiff(np.stack([image] * 5).astype(dtype), photometric="minisblack"))
+    stack = tiff(np.stack([image, image // 2]), photometric="minisblack")
+    assert (read(stack) == RAMP[..., None]).all()
+    assert "Only the first page" in audit(dataset([stack] * 2))[0]
+    with pytest.raises(fedbench.InputError, match="a stack of 5 frames"):
+        read(tiff(np.stack([image] * 5).astype(np.float64), photometric="minisblack"))
     with tifffile.TiffWriter("pyramid.tif") as writer:
         writer.write(image)
         writer.write(image[::2, ::2], subfiletype=1)
     assert (read("pyramid.tif") == RAMP[..., None]).all()
+    assert audit(dataset(["pyramid.tif"] * 2)) == []
 
 
 @pytest.mark.parametrize(

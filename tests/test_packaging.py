@@ -31,7 +31,8 @@ train: {rounds: 1, clients_per_round: 1}
 
 
 def run(*command, **options):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    left_out = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")  # Or each process compiles torch anew.
+    environment = {name: value for name, value in os.environ.items() if name not in left_out}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbench.data.dataset import Dataset
+from fedbench.data.dataset import Dataset, class_sizes
 from fedbench.data.pixel_audit import pixel_findings
 from fedbench.utils.text import count
 
@@ -92,9 +92,7 @@ def _plain(name: str) -> str:
 
 def _absent_classes(data: Dataset) -> Iterator[str]:
     in_train, in_test = (
-        (labels.sum(0) if data.is_multi_label else np.bincount(labels, minlength=data.num_classes))
-        > 0
-        for labels in (data.y_train, data.y_test)
+        class_sizes(labels, data.num_classes) > 0 for labels in (data.y_train, data.y_test)
     )
     for lacking, split in ((in_test & ~in_train, "training"), (in_train & ~in_test, "test")):
         if lacking.any():

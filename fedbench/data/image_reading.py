@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
-from PIL.TiffImagePlugin import TiffImageFile
 
 # Only these formats are allowed, because Pillow opens PostScript by running it.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
@@ -82,7 +81,7 @@ def _check_size(width: int, height: int, frames: int = 1) -> None:
 
 def _read_with_pillow(file: BinaryIO, *, needs_all_bits: bool) -> Image.Image | Scan:
     with Image.open(file, formats=FORMATS) as opened:
-        _check_size(*opened.size, _tiff_frames(opened, file))
+        _check_size(*opened.size)
         tags = getattr(opened, "tag_v2", {})
         is_grey_scan = opened.mode.startswith(("I", "F"))
         # Pillow keeps only the upper 8 bits of 16-bit colour.
@@ -102,17 +101,14 @@ def _read_with_pillow(file: BinaryIO, *, needs_all_bits: bool) -> Image.Image | 
     return Scan(np.asarray(image), is_negative=is_negative) if is_grey_scan else image
 
 
-def _tiff_frames(opened: Image.Image, file: BinaryIO) -> int:
-    """Count the pages of the first one's size. Smaller ones are previews of it."""
-    if not (isinstance(opened, TiffImageFile) and opened.is_animated):
-        return 1
+def is_tiff_stack(file: BinaryIO) -> bool:
+    """Whether another page has the first one's size. Smaller ones are previews of it."""
+    if file.read(4) not in TIFF_STARTS:
+        return False
     import tifffile
 
-    position = file.tell()
     with tifffile.TiffFile(file, offset=0) as tiff:
-        frames = sum(page.shape == tiff.pages[0].shape for page in tiff.pages)
-    file.seek(position)
-    return frames
+        return sum(page.shape == tiff.pages[0].shape for page in tiff.pages) > 1
 
 
 def _read_deep_tiff(file: BinaryIO) -> Scan:

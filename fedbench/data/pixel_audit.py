@@ -22,6 +22,8 @@ def pixel_findings(data: Dataset) -> Iterator[str]:
     images = [data.x_train[at] if at < size else data.x_test[at - size] for at in sample]
     yield from _slivers(data, sample, images)
     yield from _masks(data, sample, images)
+    if isinstance(data, ImageFiles):
+        yield from _stacks(data, sample)
     if isinstance(data, ImageFiles) and "window" not in data._options:
         yield from _dicom_without_window(data, sample)
 
@@ -101,6 +103,18 @@ def _masks(data: Dataset, sample: Indices, images: list[Pixels]) -> Iterator[str
 
 def _share(image: Pixels, level: int) -> float:
     return np.count_nonzero(image == level) / image.size
+
+
+def _stacks(data: ImageFiles, sample: Indices) -> Iterator[str]:
+    stacks = []
+    for at in sample:
+        with image_reading.open_source(data._sources[at]) as file:
+            stacks += [at] if image_reading.is_tiff_stack(file) else []
+    if stacks:
+        yield (
+            "Only the first page of a TIFF is read; save each slice that you need as a file. With "
+            f"several pages: {_among(len(stacks), sample)}, such as {data.name_of(stacks[0])}."
+        )
 
 
 def _dicom_without_window(data: ImageFiles, sample: Indices) -> Iterator[str]:
