@@ -13,7 +13,14 @@ from helpers import PLUGINS, ROOT, run_python
 
 pytestmark = pytest.mark.packaging
 
-USING_EVERY_DEPENDENCY = ("releases", "manifest", "typed_input", "tensors_and_outputs", "docs")
+USING_EVERY_DEPENDENCY = (
+    "releases",
+    "manifest",
+    "images",
+    "typed_input",
+    "tensors_and_outputs",
+    "docs",
+)
 SPEC = """\
 plugins: [nets.py, scaffold.py]
 datasets: [{name: digits, partition: split-3}]
@@ -24,7 +31,8 @@ train: {rounds: 1, clients_per_round: 1}
 
 
 def run(*command, **options):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    left_out = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")  # Or each process compiles torch anew.
+    environment = {name: value for name, value in os.environ.items() if name not in left_out}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
