@@ -229,7 +229,7 @@ def test_a_tiny_class_loses_its_count_and_scores_but_no_verdict_changes(publish,
     assert list(classes.test_images[:3]) == [90, 10, 20]
     shown = set(classes.dropna(subset="accuracy")["class"])
     assert shown == ({"usual", "rare"} if "rare" in metric else {"usual"})
-    assert "Measured on about 120 test images" in Path("site/leaderboard.md").read_text("utf-8")
+    assert "Measured on at most 120 test images" in Path("site/leaderboard.md").read_text("utf-8")
 
 
 def test_a_client_with_few_test_images_has_no_score(sweep, publish):
@@ -274,9 +274,7 @@ def test_a_plug_ins_ids_and_other_routes_are_closed(sweep, publish, start):
     sweep("first", datasets=datasets, train={"rounds": 1})
     Path(MARK).mkdir()
     shutil.copy("start.pt", MARK)
-    nets = [
-        {"name": "net", "pretrained": each} for each in ("first", f"{MARK}/start.pt")
-    ]
+    nets = [{"name": "net", "pretrained": each} for each in ("first", f"{MARK}/start.pt")]
     sweep("out", datasets=datasets, architectures=nets, train={"rounds": 1})
     publish()
     assert holders(MARK) == holders("7654321") == []

@@ -104,11 +104,11 @@ def _measured_on(cells: Sequence[CellResult]) -> Iterator[str]:
     record, metric = (cell := cells[0]).record, cell.metric
     if not (images := record.test_size):
         return
-    about = "about " if record.before_rounding else ""
-    text = f"Measured on {about}{count(images, 'test image')} of {record.labels.dataset}."
+    bound = "at most " if record.before_rounding else ""
+    text = f"Measured on {bound}{count(images, 'test image')} of {record.labels.dataset}."
     for shown in (metric, ACCURACY):
         if (guess := guessing_score(record, shown)) is not None:
-            score = f"about {guess:.0%}" if about else shown.text(guess)
+            score = f"about {guess:.0%}" if bound else shown.text(guess)
             text += f" Always guessing the commonest class gives {score} {shown.title}."
             if shown == metric and cell.target <= guess:
                 text += " That reaches the target, so rounds and TMS say nothing."
