@@ -1,26 +1,33 @@
 import os
 import re
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 import fedbench
 
+ADDED = fedbench.Added(before=None)
 LAYOUT = "the layout is train/<class>/<image> and test/<class>/<image>, or only <class>/<image>"
 BY_CLIENT = "with a folder for each client, set by_client: true"
 IMAGE = re.compile(r"\.(jpe?g|jfif|jp2|png|tiff?|bmp|gif|webp|p[bgp]m)$", re.IGNORECASE)
-LITTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
-SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+DICOM = re.compile(r"\.(dcm|dicom)$", re.IGNORECASE)
+LITTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini", "DICOMDIR")
+TRAIN, TEST, VALIDATION = ("train", "training"), ("test", "testing"), ("val", "valid", "validation")
 
 
-class Class(NamedTuple):
-    """One class folder."""
+class Images(NamedTuple):
+    """The files that share a class, a client and a group."""
 
     name: str
     client: str
+    group: str
     files: list[str]
 
 
@@ -31,100 +38,192 @@ def folder(
     by_client: bool | None = None,
     resize: Annotated[int, Field(ge=1, le=4096)] | None = None,
     white_level: Annotated[int, Field(ge=1, le=65535)] | None = None,
+    by_group: Annotated[Literal["above", "below"] | None, ADDED] = None,
+    ignore: Annotated[list[str] | None, ADDED] = None,
 ) -> fedbench.Dataset:
     """Image files in a folder for each class, under train/ and test/ or not."""
     if test_folder.lower() == "train":
         raise fedbench.InputError("should not be the training images' folder", "test_folder")
     if not path.is_dir():
         raise _refusal(f"{path} is not a folder; {LAYOUT}")
-    walk = _Walk(test_folder.lower())
+    tree = _Tree(path, ignore or ())
+    walk = _Walk(tree, test_folder.lower(), by_group)
     if by_client:
         walk.clients(path)
     else:
         walk.splits(path, "")
-        if by_client is None:
-            _refuse_clients_as_classes(_named(path, "train") or path)
+        if by_client is None and not by_group:
+            _check_sub_folders(tree, tree.named(path, TRAIN) or path, has_test=bool(walk.test))
     walk.warn_of_strays()
 
-    spellings = {each.name.casefold(): each.name for each in reversed(walk.train)}
-    labels = {name: label for label, name in enumerate(sorted(spellings))}
+    spellings = {_key(each.name): each.name for each in reversed(walk.train)}
+    classes = sorted(spellings.values(), key=str.casefold)
+    labels = {_key(name): label for label, name in enumerate(classes)}
     for each in walk.test:
-        if each.name.casefold() not in labels:
+        if _key(each.name) not in labels:
             raise _refusal(
                 f"{path} has the test class {each.name!r}, but no such training class; "
                 f"give the folders the same names in both or, {BY_CLIENT}"
             )
-    splits = (walk.train, walk.test)
-    x_train, x_test = ((file for each in split for file in each.files) for split in splits)
-    y_train, y_test = (
-        [labels[each.name.casefold()] for each in split for _ in each.files] for split in splits
-    )
-    client_train, client_test = (
-        [each.client for each in split for _ in each.files] if by_client else None
-        for split in splits
-    )
-    return fedbench.ImageFiles(
+    # A sweep never reads the validation images, so a fault in them does not stop one.
+    for name in sorted({each.name for each in walk.validation if _key(each.name) not in labels}):
+        warnings.warn(f"left out the validation folder {name!r}: it is no class", stacklevel=1)
+    validation = [each for each in walk.validation if _key(each.name) in labels]
+    every = (walk.train + walk.test + validation)[::-1]
+    clients = {_unspaced(each.client): each.client for each in every}
+    groups = {_key(each.group): each.group for each in every}
+
+    def columns(split: list[Images]) -> tuple[Any, Any, Any, Any]:
+        rows = [each for each in split for _ in each.files]
+        return (
+            [file for each in split for file in each.files],
+            [labels[_key(each.name)] for each in rows],
+            [clients[_unspaced(each.client)] for each in rows] if by_client else None,
+            [groups[_key(each.group)] for each in rows] if by_group else None,
+        )
+
+    x_train, y_train, client_train, group_train = columns(walk.train)
+    x_test, y_test, client_test, group_test = columns(walk.test)
+    data = fedbench.ImageFiles(
         x_train,
         y_train,
         x_test,
         y_test,
         client_train,
-        classes=[spellings[name] for name in labels],
+        classes=classes,
         resize=resize,
         white_level=white_level,
         client_test=client_test,
+        group_train=group_train,
+        group_test=group_test,
     )
+    x_val, y_val, client_val, group_val = columns(validation)
+    if not x_val:
+        return data
+    return data.with_validation(x_val, y_val, clients=client_val, groups=group_val)
+
+
+class _Tree:
+    """The files and folders under a root, without the litter and what the user ignores."""
+
+    def __init__(self, root: Path, ignore: Sequence[str]) -> None:
+        self._root = root
+        self._ignore = {each: each.casefold().replace("\\", "/").rstrip("/") for each in ignore}
+        self.unmatched = set(ignore)
+
+    def children(self, parent: Path) -> list[os.DirEntry[str]]:
+        """List a folder in an order that does not depend on the file system."""
+        with os.scandir(parent) as entries:
+            visible = [each for each in entries if not each.name.startswith(LITTER)]
+        kept = (each for each in visible if not (self._ignore and self._is_ignored(Path(each))))
+        return sorted(kept, key=lambda each: (each.name.casefold(), each.name))
+
+    def folders(self, parent: Path) -> list[Path]:
+        return [Path(each) for each in self.children(parent) if each.is_dir()]
+
+    def named(self, root: Path, names: Sequence[str]) -> Path | None:
+        """Return the folder that has the earliest of these names."""
+        folders = self.folders(root)
+        for name in names:
+            if len(found := [each for each in folders if each.name.lower() == name]) > 1:
+                raise _refusal(f"{root} should have one folder named {name}, in any letter case")
+            if found:
+                return found[0]
+        return None
+
+    def files(self, parent: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+        """Yield every file under a folder. Unlike `rglob`, this follows symbolic links."""
+        if (real := parent.resolve()) in above:
+            raise _refusal(f"{parent} is a link to a folder that holds it; remove the link")
+        for child in self.children(parent):
+            yield from self.files(Path(child), (*above, real)) if child.is_dir() else [child.path]
+
+    def _is_ignored(self, path: Path) -> bool:
+        names = (path.name.casefold(), path.relative_to(self._root).as_posix().casefold())
+        matched = {
+            given
+            for given, pattern in self._ignore.items()
+            if any(fnmatchcase(name, pattern) for name in names)
+        }
+        self.unmatched -= matched
+        return bool(matched)
 
 
 class _Walk:
-    def __init__(self, test_name: str) -> None:
-        self._test_name = test_name
-        self.train: list[Class] = []
-        self.test: list[Class] = []
+    def __init__(self, tree: _Tree, test_name: str, by_group: str | None) -> None:
+        self._tree, self._test_name, self._by_group = tree, test_name, by_group
+        self.train: list[Images] = []
+        self.test: list[Images] = []
+        self.validation: list[Images] = []
         self._strays: list[str] = []
+        self._dicom_beside: list[str] = []
 
     def clients(self, root: Path) -> None:
         """Read each client's folder like a dataset. The clients may share one test folder."""
-        train, test = _named(root, "train"), _named(root, self._test_name)
-        clients = [each for each in _folders(train or root) if each != test]
-        self._check_others(root, train, test, is_required=self._test_name != "test" and bool(train))
+        train, test, validation = found = self._split_folders(root)
+        clients = [each for each in self._tree.folders(train or root) if each not in found]
+        self._check_others(root, found, is_required=self._test_name != "test" and bool(train))
         for client in clients:
             self.splits(client, client.name)
-        names = {client.name.casefold(): client.name for client in clients}
-        if (
-            test
-            and (inside := _folders(test))
-            and all(each.name.casefold() in names for each in inside)
-        ):
-            for each in inside:
-                self.test += self._classes(each, names[each.name.casefold()], may_be_empty=True)
-        elif test:
-            self.test += self._classes(test, "", may_be_empty=True)
+        names = {_key(client.name): client.name for client in clients}
+
+        def shared(top: Path) -> list[Images]:
+            inside = self._tree.folders(top)
+            if not (inside and all(_key(each.name) in names for each in inside)):
+                return self._classes(top, "", may_be_empty=True)
+            owned = (self._classes(at, names[_key(at.name)], may_be_empty=True) for at in inside)
+            return [each for own in owned for each in own]
+
+        if test:
+            self.test += shared(test)
+        if validation:
+            with _only_warning(validation):
+                self.validation += shared(validation)
 
     def splits(self, root: Path, client: str) -> None:
-        train, test = _named(root, "train"), _named(root, self._test_name)
+        train, test, validation = found = self._split_folders(root)
         if test and not train:
             raise _refusal(f"{root} should have one folder named train; {LAYOUT}; {BY_CLIENT}")
-        self._check_others(root, train, test, is_required=self._test_name != "test" and not client)
+        self._check_others(root, found, is_required=self._test_name != "test" and not client)
         self.train += self._classes(train or root, client, may_be_empty=bool(client))
         if test:
             self.test += self._classes(test, client, may_be_empty=True)
+        if validation:
+            with _only_warning(validation):
+                self.validation += self._classes(validation, client, may_be_empty=True)
 
     def warn_of_strays(self) -> None:
-        if self._strays:
-            warnings.warn(
-                f"left out {len(self._strays)} of the files that were found, such as "
-                f"{self._strays[0]}: they are not images in a class folder",
-                stacklevel=1,
-            )
+        reasons = {
+            "they are not images in a class folder": self._strays,
+            "they are DICOM files beside other images, which may be their copies. To read them "
+            'instead, ignore the others, as in ignore: ["*.png"]': self._dicom_beside,
+        }
+        for reason, files in reasons.items():
+            if files:
+                warnings.warn(
+                    f"left out {len(files)} of the files that were found, such as {files[0]}: "
+                    + reason,
+                    stacklevel=1,
+                )
+        for pattern in sorted(self._tree.unmatched):
+            warnings.warn(f"nothing matches {pattern!r} of ignore; check it", stacklevel=1)
+
+    def _split_folders(self, root: Path) -> tuple[Path | None, Path | None, Path | None]:
+        """Without a test folder, a val folder may be meant as one, so it is not taken."""
+        test = self._tree.named(root, TEST if self._test_name == "test" else [self._test_name])
+        train, validation = (
+            [name for name in names if name != self._test_name] for names in (TRAIN, VALIDATION)
+        )
+        return self._tree.named(root, train), test, test and self._tree.named(root, validation)
 
     def _check_others(
-        self, root: Path, train: Path | None, test: Path | None, *, is_required: bool
+        self, root: Path, found: tuple[Path | None, ...], *, is_required: bool
     ) -> None:
         """Make sure that a test split with another name is not ignored or read as a class."""
-        others = [each.name for each in _folders(root) if each not in (train, test)]
+        train, test, _ = found
+        others = [each.name for each in self._tree.folders(root) if each not in found]
         if not train:
-            others = [name for name in others if name.lower() in SPLIT_NAMES]
+            others = [name for name in others if name.lower() in (*TRAIN, *TEST, *VALIDATION)]
         if others and train and test:
             warnings.warn(f"left out the folders {', '.join(others)} of {root}", stacklevel=1)
         elif others or (is_required and not test):
@@ -134,57 +233,99 @@ class _Walk:
                 "another test folder; to hold one out instead, give the path of train"
             )
 
-    def _classes(self, top: Path, client: str, *, may_be_empty: bool) -> list[Class]:
-        classes = []
-        for child in _children(top):
-            if not child.is_dir():
-                self._strays.append(child.path)
-                continue
-            classes.append(found := Class(child.name, client, []))
-            for file in _files_under(Path(child)):
-                (found.files if IMAGE.search(file) else self._strays).append(file)
-            if not (found.files or may_be_empty):
-                raise _refusal(f"{child.path} holds no images; add some, or remove the folder")
-        if not any(each.files for each in classes):
-            raise _refusal(f"{top} holds no class folders with images; {LAYOUT}")
-        return classes
+    def _classes(self, top: Path, client: str, *, may_be_empty: bool) -> list[Images]:
+        found = []
+        for outer in self._inside(top):
+            if self._by_group == "above":
+                own = [
+                    Images(each.name, client, outer.name, self._images(each))
+                    for each in self._inside(outer)
+                ]
+            elif self._by_group == "below":
+                own = [
+                    Images(outer.name, client, each.name, self._images(each))
+                    for each in self._inside(outer)
+                ]
+            else:
+                own = [Images(outer.name, client, "", self._images(outer))]
+            if not (may_be_empty or any(each.files for each in own)):
+                raise _refusal(f"{outer} holds no images; add some, or remove the folder")
+            found += own
+        if not any(each.files for each in found):
+            raise _refusal(
+                f"{top} holds no class folders with images; {LAYOUT}. If a table such as "
+                "metadata.jsonl has the labels, use the dataset manifest"
+            )
+        return found
+
+    def _inside(self, parent: Path) -> list[Path]:
+        loose = [each.path for each in self._tree.children(parent) if not each.is_dir()]
+        for file in filter(IMAGE.search, loose) if self._by_group else ():
+            levels = "<group>/<class>" if self._by_group == "above" else "<class>/<group>"
+            raise fedbench.InputError(
+                f"{file} is not in {levels}/; move it there, or leave it out with ignore",
+                "by_group",
+            )
+        self._strays += loose
+        return self._tree.folders(parent)
+
+    def _images(self, parent: Path) -> list[str]:
+        images: list[str] = []
+        dicom: list[str] = []
+        for file in self._tree.files(parent):
+            kind = images if IMAGE.search(file) else dicom if _is_dicom(file) else self._strays
+            kind.append(file)
+        self._dicom_beside += dicom if images else ()
+        return images or dicom
+
+
+@contextmanager
+def _only_warning(validation: Path) -> Iterator[None]:
+    try:
+        yield
+    except fedbench.InputError as error:
+        warnings.warn(f"left out {validation}: {error.problem}", stacklevel=1)
 
 
 def _refusal(problem: str) -> fedbench.InputError:
     return fedbench.InputError(problem, "path")
 
 
-def _refuse_clients_as_classes(top: Path) -> None:
-    inner = [each.name.casefold() for child in _folders(top) for each in _folders(child)]
+def _check_sub_folders(tree: _Tree, top: Path, *, has_test: bool) -> None:
+    """Make sure that clients and patients are not read as classes, or passed over."""
+    inner = [each.name.casefold() for child in tree.folders(top) for each in tree.folders(child)]
     if len(set(inner)) < len(inner):
         raise fedbench.InputError(
             f"the folders in {top} have sub-folders of the same names; set true if they are "
-            "clients, or false if they are classes",
+            "clients, or false if they are classes. For <patient>/<class>, set by_group: above, "
+            "and for <class>/<patient>, by_group: below",
             "by_client",
+        )
+    if len(inner) > 1 and not has_test:
+        warnings.warn(
+            f"the classes in {top} have sub-folders. If each is a patient, set by_group: below, "
+            "so that no patient is in both splits",
+            stacklevel=1,
         )
 
 
-def _children(parent: Path) -> list[os.DirEntry[str]]:
-    """List a folder in an order that does not depend on the file system."""
-    with os.scandir(parent) as entries:
-        visible = [each for each in entries if not each.name.startswith(LITTER)]
-    return sorted(visible, key=lambda each: (each.name.casefold(), each.name))
+def _is_dicom(file: str) -> bool:
+    """Scanners often give their files no suffix, so the content decides."""
+    if DICOM.search(file):
+        return True
+    with suppress(OSError):
+        if Path(file).is_file():
+            with Path(file).open("rb") as content:
+                return content.read(132)[128:] == b"DICM"
+    return False
 
 
-def _folders(parent: Path) -> list[Path]:
-    return [Path(each) for each in _children(parent) if each.is_dir()]
+@cache
+def _unspaced(name: str) -> str:
+    """Remove spaces and invisible characters, which nobody means as a difference."""
+    seen = (each for each in "".join(name.split()) if unicodedata.category(each) != "Cf")
+    return unicodedata.normalize("NFC", "".join(seen))
 
 
-def _named(root: Path, name: str) -> Path | None:
-    found = [each for each in _folders(root) if each.name.lower() == name]
-    if len(found) > 1:
-        raise _refusal(f"{root} should have one folder named {name}, in any letter case")
-    return found[0] if found else None
-
-
-def _files_under(parent: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Yield every file under a folder. Unlike `rglob`, this follows symbolic links."""
-    if (real := parent.resolve()) in above:
-        raise _refusal(f"{parent} is a link to a folder that holds it; remove the link")
-    for child in _children(parent):
-        yield from _files_under(Path(child), (*above, real)) if child.is_dir() else [child.path]
+def _key(name: str) -> str:
+    return _unspaced(name).casefold()

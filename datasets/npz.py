@@ -2,6 +2,7 @@ import warnings
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,11 @@ import fedbench
 KEYS = [
     f"{column}_{split}" for split in ("train", "test") for column in ("x", "y", "client", "group")
 ]
+VALIDATION = {"x_val": "images", "y_val": "labels", "client_val": "clients", "group_val": "groups"}
 MEDMNIST = {
-    "train_images": "x_train",
-    "train_labels": "y_train",
-    "test_images": "x_test",
-    "test_labels": "y_test",
+    f"{split}_{theirs}": f"{ours}_{split}"
+    for split in ("train", "val", "test")
+    for theirs, ours in (("images", "x"), ("labels", "y"))
 }
 
 
@@ -36,9 +37,15 @@ def npz(path: Path) -> fedbench.Dataset:
                 raise fedbench.InputError(
                     f"it has {', '.join(archive.files)}; add {', '.join(missing)}"
                 )
-            if others:
+            validation = {}
+            if "x_val" in keys and "y_val" in keys:
+                validation = {ours: keys[name] for name, ours in VALIDATION.items() if name in keys}
+            if others := [key for key in others if key not in validation.values()]:
                 warnings.warn(f"left out {', '.join(others)} of {path}", stacklevel=1)
-            return fedbench.Dataset(**{name: archive[keys[name]] for name in KEYS if name in keys})
+            arrays = {name: archive[keys[name]] for name in KEYS if name in keys}
+            _refuse_volumes(keys["x_train"], arrays["x_train"].shape)
+            data = fedbench.Dataset(**arrays)
+            return _with_validation(data, archive, validation, path) if validation else data
     except fedbench.InputError as error:
         raise fedbench.InputError(f"{path}: {error}", "path") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -50,3 +57,22 @@ def npz(path: Path) -> fedbench.Dataset:
         raise fedbench.InputError(
             f"{path} does not fit in memory ({error}); save its images as a folder", "path"
         ) from None
+
+
+def _refuse_volumes(key: str, shape: tuple[int, ...]) -> None:
+    if len(shape) > 4 or (len(shape) == 4 and min(shape[1:]) > 4):
+        raise fedbench.InputError(
+            f"{key} has shape {shape}, so it holds 3-D volumes, and fedbench trains on 2-D images; "
+            "save slices instead, with the number of each one's volume as group_train"
+        )
+
+
+def _with_validation(
+    data: fedbench.Dataset, archive: Any, keys: dict[str, str], path: Path
+) -> fedbench.Dataset:
+    """A sweep never reads the validation images, so a fault in them does not stop one."""
+    try:
+        return data.with_validation(**{name: archive[key] for name, key in keys.items()})
+    except ValueError as error:
+        warnings.warn(f"left out the validation split of {path}: {error}", stacklevel=1)
+        return data

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fedbench.data.dataset import Dataset
     from fedbench.data.downloads import download
     from fedbench.data.image_files import ImageFiles
+    from fedbench.data.manifests.manifest import read_manifest
     from fedbench.data.spreadsheets import read_table
     from fedbench.experiments.sweep import sweep
     from fedbench.experiments.tuning.tune import Tuned, tune
@@ -54,6 +55,7 @@ __all__ = [
     "hook",
     "load",
     "metric",
+    "read_manifest",
     "read_table",
     "sweep",
     "tune",
@@ -65,6 +67,7 @@ _MODULES = {
     "data.dataset": ("Dataset",),
     "data.downloads": ("download",),
     "data.image_files": ("ImageFiles",),
+    "data.manifests.manifest": ("read_manifest",),
     "data.spreadsheets": ("read_table",),
     "hooks.algorithm": ("Algorithm", "hook"),
     "hooks.client": ("Batch", "Visit"),

@@ -235,8 +235,9 @@ def test_medmnists_keys():
     theirs = {f"{split}_images": arrays[f"x_{split}"] for split in ("train", "test")}
     theirs |= {f"{split}_labels": arrays[f"y_{split}"][:, None] for split in ("train", "test")}
     np.savez("med.npz", **theirs, val_images=arrays["x_test"], val_labels=arrays["y_test"])
-    with pytest.warns(UserWarning, match="left out val_images, val_labels"):
-        assert read_dataset("npz", path="med.npz").digest == fedbench.Dataset(**arrays).digest
+    data = read_dataset("npz", path="med.npz")
+    assert data.digest == fedbench.Dataset(**arrays).digest
+    assert np.array_equal(data._validation.x_test, arrays["x_test"])
 
 
 def test_a_failed_decoding_is_not_kept(scans, on_disk):

@@ -104,9 +104,9 @@ def test_columns_and_images_may_be_elsewhere():
         ("split,", "set,", r"'set' looks like the split; set columns: \{split: set\}"),
         ("group", "Label", "2 columns are named 'label'"),
         ("a.png", "z.png", "1 of its images are not in (.|\n)*row 2: 'scans/z.png'"),
-        ("d.png", "A.png", "rows 2 and 5 both list"),
+        ("d.png", "A.png", "row 2 and row 5 both list"),
         (",10,train", ",#N/A,train", "row 3 has the label '#N/A'"),
-        ("scans/d.png", "scans/sub/../a.png", "rows 2 and 5 both list"),
+        ("scans/d.png", "scans/sub/../a.png", "row 2 and row 5 both list"),
         ("a.png", "a" * 300, "1 of its images are not in"),
         (",10,train", ",,train", "row 3 has no label"),
         (",10,test", ",3,test", "row 5 is a test image of '3', and no training image is"),
@@ -135,7 +135,9 @@ def test_a_column_that_may_be_the_patient_is_pointed_out():
     ("columns", "message"),
     [
         ({"label": [0.0, float("nan")]}, "row 2 has no label"),
-        ({"label": [[0], [0, 1]]}, "can have only one"),
+        ({"label": [[0, 0, 1], [0, 1, 0]]}, "row 1 .* list each of its classes once"),
+        ({"label": [[0, 1], [1, 0]]}, "every image has every class"),
+        ({"label": [0, 1], "client": [[1], [2]]}, r"row 1 has the client \[1\]; give one"),
         ({"label": [0, 1], "set": ["train", "holdout"]}, "'set' looks like the split"),
     ],
 )

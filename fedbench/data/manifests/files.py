@@ -1,0 +1,128 @@
+"""Finding the image file that each row of a manifest names."""
+
+import os
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from fedbench.data.manifests.names import file_key
+from fedbench.data.manifests.rows import Row
+from fedbench.utils.errors import InputError
+from fedbench.utils.text import count
+
+SUFFIX = re.compile(r"\.(jpe?g|jfif|jp2|png|tiff?|bmp|gif|webp|p[bgp]m|dcm|dicom)$")
+MAX_NAMED = 20
+
+
+class Finder:
+    """It finds files under one folder: where a row says, or else by the end of their path."""
+
+    def __init__(self, root: Path, ignore: Sequence[str]) -> None:
+        self._root, self._ignore = root, [_path_key(pattern).rstrip("/") for pattern in ignore]
+        self._children: dict[Path, dict[str, list[Path]]] = {}
+
+    def place(self, rows: list[Row]) -> list[Row]:
+        """Replace each row's text with its file. Return the rows that are not ignored."""
+        kept = [row for row in rows if not self._is_ignored(str(row.image or ""))]
+        if ignored := len(rows) - len(kept):
+            warnings.warn(f"left out {count(ignored, 'row')}, as ignore says", stacklevel=1)
+        missing, searched = [], []
+        for row in kept:
+            cell = "" if row.image is None else str(row.image)
+            row.image = self._in_any_case(self._root / cell.replace("\\", "/"))
+            if not os.path.isfile(row.image):  # noqa: PTH113 (Path.is_file raises on a long name.)
+                row.image = self._search(cell, row.place)
+                searched.append(row)
+                if row.image is None:
+                    missing.append(f"{row.place}: {cell!r}")
+        if missing:
+            raise InputError(
+                f"{len(missing)} of its images are not in {self._root}; make their paths relative "
+                "to it, or to a folder that you give as images:\n  "
+                + "\n  ".join(missing[:MAX_NAMED])
+            )
+        if (
+            0 < len(searched) < len(kept)
+        ):  # The file that was found may only share a lost one's name.
+            warnings.warn(
+                f"found {count(len(searched), 'image')} only by searching, unlike the others; "
+                f"check that {searched[0].place} means {searched[0].image}",
+                stacklevel=1,
+            )
+        return kept
+
+    def _is_ignored(self, name: str) -> bool:
+        if not self._ignore:
+            return False
+        parts = _path_key(name).split("/")
+        names = [*parts, *("/".join(parts[: end + 1]) for end in range(len(parts)))]
+        return any(fnmatchcase(each, pattern) for each in names for pattern in self._ignore)
+
+    def _in_any_case(self, file: Path) -> Path:
+        if os.path.lexists(file) or file == file.parent:
+            return file
+        folder = self._in_any_case(file.parent)
+        if folder not in self._children:
+            self._children[folder] = defaultdict(list)
+            for child in folder.iterdir() if os.path.isdir(folder) else ():  # noqa: PTH112
+                self._children[folder][file_key(child.name)].append(child)
+        alike = self._children[folder].get(file_key(file.name), [])
+        return alike[0] if len(alike) == 1 else file
+
+    def _search(self, cell: str, place: str) -> Path | None:
+        tail = "/" + _path_key(cell).removeprefix("./")
+        found = [
+            file
+            for file in self._by_name.get(tail.rpartition("/")[2], ())
+            if (key := f"/{file_key(file)}").endswith(tail) or SUFFIX.sub("", key).endswith(tail)
+        ]
+        if len(found) > 1:
+            raise InputError(
+                f"{place} has {cell!r}, which may be {found[0]} or {found[1]}; leave one out with "
+                "ignore: [...], or give the folder of the right one as images"
+            )
+        return self._root / found[0] if found else None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        """Every file under the folder, by its name with and without an image's suffix."""
+        found, seen = defaultdict(list), set()
+        for folder, folders, names in os.walk(self._root, followlinks=True):
+            # A link may lead to a folder that was already read, or that holds the link.
+            if (real := Path(folder).resolve()) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            inside = Path(folder).relative_to(self._root)
+            for name in sorted(names):
+                if not self._is_ignored(file := (inside / name).as_posix()):
+                    for key in {file_key(name), SUFFIX.sub("", file_key(name))}:
+                        found[key].append(file)
+        return found
+
+
+def refuse_repeats(rows: list[Row]) -> None:
+    first: dict[Path, Row] = {}
+    for row in rows:
+        if (other := first.setdefault(row.image.resolve(), row)) is not row:
+            raise InputError(f"{other.place} and {row.place} both list {row.image}; keep one")
+
+
+def stored_image(row: Row, root: Path) -> bytes | Path:
+    """Return the image that a row of Parquet holds or names."""
+    image = row.image
+    stored = image.get("bytes") or image.get("path") if isinstance(image, dict) else image
+    if isinstance(stored, str):
+        return root / stored
+    if not isinstance(stored, bytes):
+        raise InputError(f"{row.place} holds no image file, but {str(image)[:40]!r}")
+    return stored
+
+
+def _path_key(path: str) -> str:
+    return file_key(path.replace("\\", "/"))

@@ -1,0 +1,45 @@
+"""When two pieces of text in a table are the same name."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+INVISIBLE = ("Cc", "Cf")  # These are Unicode's categories of control and format characters.
+
+
+def file_key(name: str) -> str:
+    """Return a key that is equal for names that Windows or macOS treats as the same."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def tidy(name: str) -> str:
+    """Remove invisible characters, and make each run of spaces one plain space."""
+    if not name.isprintable():
+        name = "".join(c for c in name if c.isspace() or unicodedata.category(c) not in INVISIBLE)
+    return " ".join(name.split())
+
+
+def name_key(name: str) -> str:
+    return file_key(tidy(name)).replace(" ", "")
+
+
+@lru_cache(maxsize=4096)
+def value_key(cell: str) -> str:
+    """Like `name_key`, but 2.0 is 2, since programs write whole numbers both ways."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(cell))
+
+
+def one_spelling(names: Iterable[str]) -> dict[str, str]:
+    """Return one spelling for all names that differ in case, spacing or invisible characters."""
+    counts, alike = Counter(names), defaultdict(list)
+    for name in counts:
+        alike[name_key(name)].append(name)
+    chosen = {}
+    for forms in alike.values():
+        is_spaced_alike = len(set(map(file_key, forms))) == 1
+        # Clients and classes are numbered by their spelling, so it changes only when it must.
+        spelling = forms[0] if is_spaced_alike else tidy(max(forms, key=counts.__getitem__))
+        chosen |= dict.fromkeys(forms, spelling)
+    return chosen
