@@ -18,8 +18,14 @@ LAYOUT = "the layout is train/<class>/<image> and test/<class>/<image>, or only 
 BY_CLIENT = "with a folder for each client, set by_client: true"
 IMAGE = re.compile(r"\.(jpe?g|jfif|jp2|png|tiff?|bmp|gif|webp|p[bgp]m)$", re.IGNORECASE)
 DICOM = re.compile(r"\.(dcm|dicom)$", re.IGNORECASE)
-LITTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini", "DICOMDIR")
+LITTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
 TRAIN, TEST, VALIDATION = ("train", "training"), ("test", "testing"), ("val", "valid", "validation")
+
+Window = Annotated[
+    tuple[float, float] | None, Field(description="It is [centre, width], as in [40, 400]"), ADDED
+]
+Fit = Annotated[Literal["stretch", "pad", "crop"], fedbench.Added(before="stretch")]
+Tags = Annotated[dict[str, str] | None, ADDED]
 
 
 class Images(NamedTuple):
@@ -40,6 +46,9 @@ def folder(
     white_level: Annotated[int, Field(ge=1, le=65535)] | None = None,
     by_group: Annotated[Literal["above", "below"] | None, ADDED] = None,
     ignore: Annotated[list[str] | None, ADDED] = None,
+    window: Window = None,
+    fit: Fit = "stretch",
+    tags: Tags = None,
 ) -> fedbench.Dataset:
     """Image files in a folder for each class, under train/ and test/ or not."""
     if test_folder.lower() == "train":
@@ -93,6 +102,9 @@ def folder(
         classes=classes,
         resize=resize,
         white_level=white_level,
+        window=window,
+        fit=fit,
+        tags=tags,
         client_test=client_test,
         group_train=group_train,
         group_test=group_test,
@@ -314,7 +326,7 @@ def _is_dicom(file: str) -> bool:
     if DICOM.search(file):
         return True
     with suppress(OSError):
-        if Path(file).is_file():
+        if Path(file).is_file() and Path(file).name != "DICOMDIR":  # That is only an index.
             with Path(file).open("rb") as content:
                 return content.read(132)[128:] == b"DICM"
     return False

@@ -26,6 +26,11 @@ Values = Annotated[
 Separator = Annotated[str | None, ADDED]
 Resize = Annotated[int, Field(ge=1, le=4096)] | None
 WhiteLevel = Annotated[int, Field(ge=1, le=65535)] | None
+Window = Annotated[
+    tuple[float, float] | None, Field(description="It is [centre, width], as in [40, 400]"), ADDED
+]
+Fit = Annotated[Literal["stretch", "pad", "crop"], fedbench.Added(before="stretch")]
+Tags = Annotated[dict[str, str] | None, ADDED]
 
 
 @fedbench.dataset("manifest", version=1)
@@ -41,6 +46,9 @@ def manifest(
     test_path: Annotated[Path | None, ADDED] = None,
     val_path: Annotated[Path | None, ADDED] = None,
     ignore: Annotated[list[str] | None, ADDED] = None,
+    window: Window = None,
+    fit: Fit = "stretch",
+    tags: Tags = None,
 ) -> fedbench.Dataset:
     """A CSV, TSV or xlsx file of path and label and, optionally, split, client and group."""
     return fedbench.read_manifest(
@@ -55,6 +63,9 @@ def manifest(
         ignore=ignore,
         resize=resize,
         white_level=white_level,
+        window=window,
+        fit=fit,
+        tags=tags,
     )
 
 
@@ -66,6 +77,9 @@ def parquet(
     white_level: WhiteLevel = None,
     values: Values = None,
     label_separator: Separator = None,
+    window: Window = None,
+    fit: Fit = "stretch",
+    tags: Tags = None,
 ) -> fedbench.Dataset:
     """Parquet files of image and label, as Hugging Face stores them."""
     return fedbench.read_manifest(
@@ -76,4 +90,7 @@ def parquet(
         label_separator=label_separator,
         resize=resize,
         white_level=white_level,
+        window=window,
+        fit=fit,
+        tags=tags,
     )

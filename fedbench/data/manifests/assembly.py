@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedbench.data.image_files import ImageFiles
+from fedbench.data.manifests.cells import OWNERS
 from fedbench.data.manifests.labels import Classes
 from fedbench.data.manifests.names import name_key, one_spelling, value_key
-from fedbench.data.manifests.rows import OWNERS, Row, RowReader
+from fedbench.data.manifests.rows import Row, RowReader
 from fedbench.data.manifests.tables import SPLITS
 from fedbench.utils.errors import InputError
 from fedbench.utils.text import count

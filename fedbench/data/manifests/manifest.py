@@ -71,7 +71,8 @@ def read_manifest(
             lists[name] = other
         elif other:
             with _in_file(None, "test_path" if name == "test" else "val_path"):
-                found.append((_read(other, reader, sheet, is_parquet), name))
+                own_sheet = sheet if other.suffix == path.suffix else None
+                found.append((_read(other, reader, own_sheet, is_parquet), name))
 
     with _in_file(path):
         home, by_folder = path if path.is_dir() else path.parent, dict[Path, list[Row]]()

@@ -1,23 +1,19 @@
 """From the columns of a table to each row's image, labels, split, client and group."""
 
-import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedbench.data.manifests.names import name_key, tidy, value_key
+from fedbench.data.manifests.cells import OWNERS, ROLES, Cells, columns_in, text_of
+from fedbench.data.manifests.names import tidy
 from fedbench.data.manifests.tables import SPLITS, Table
 from fedbench.data.manifests.values import Values
 from fedbench.utils.errors import InputError
 from fedbench.utils.text import count, listed
 
-OWNERS = ("client", "group")
-ROLES = ("label", "split", *OWNERS)
 OTHER_NAMES = {"path": "file_name", "image": "img"}  # These are Hugging Face's.
-FIELD = re.compile(r"\{(.+?)(?:/([1-9]\d*))?\}")  # It matches {column} and {column/3}.
-FLAGS = {"0": False, "false": False, "1": True, "true": True}
 HOW_TO_NAME = (
     "The label may be a list of columns of 0 and 1, and a path may be made from columns, as in "
     '"{patient}/{scan}.png"'
@@ -65,7 +61,7 @@ class RowReader:
         labels = self._given.get("label", ["label"])
         images = self._given.get(self._image, [self._image, OTHER_NAMES[self._image]])
         plain = [[image, *labels] for image in images]
-        fields = [field for name in plain[0] for field in _columns_in(name)]
+        fields = [field for name in plain[0] for field in columns_in(name)]
         return plain if fields == plain[0] else [fields, *plain]
 
     def has_split(self, table: Table) -> bool:
@@ -73,7 +69,7 @@ class RowReader:
 
     def read(self, table: Table, suffix: str, split: str | None) -> list[Row]:
         """Read the rows. `suffix` follows a row's number, and `split` replaces a split column."""
-        cells = _Cells(table, [f"row {number}{suffix}" for number in table.numbers], self._values)
+        cells = Cells(table, [f"row {number}{suffix}" for number in table.numbers], self._values)
         for name in self._values.names:
             if name not in ROLES:
                 cells.map_column(name)
@@ -117,7 +113,7 @@ class RowReader:
         names |= {role: [role] for role in optional if table.find(role) is not None}
         return names | self._given
 
-    def _labels(self, cells: "_Cells", names: list[str]) -> list[tuple[str, ...]]:
+    def _labels(self, cells: Cells, names: list[str]) -> list[tuple[str, ...]]:
         if self.label_columns:
             flags = [cells.flags(name) for name in names]
             return [
@@ -134,21 +130,21 @@ class RowReader:
         return [self._labels_in(cells, at, cell, titles) for at, cell in enumerate(column)]
 
     def _labels_in(
-        self, cells: "_Cells", at: int, cell: Any, titles: Mapping[str, str]
+        self, cells: Cells, at: int, cell: Any, titles: Mapping[str, str]
     ) -> tuple[str, ...]:
         place = cells.places[at]
         if isinstance(cell, list):
-            parts = [_text(part, place, "label") for part in cell]
+            parts = [text_of(part, place, "label") for part in cell]
             if len(set(parts)) < len(parts):
                 raise InputError(
                     f"{place} has the label {cell}; list each of its classes once, or give each "
                     "class a column of 0 and 1 and set columns: {label: [...]}"
                 )
         elif not self._separator:
-            text = _text(cell, place, "label")
+            text = text_of(cell, place, "label")
             return (cells.meaning("label", at, text, titles.get(text, "")),)
         else:
-            parts = [part.strip() for part in _text(cell, place, "label").split(self._separator)]
+            parts = [part.strip() for part in text_of(cell, place, "label").split(self._separator)]
             parts = [part for part in parts if tidy(part)] or [""]
             if parts == [""] and not self._values.has("label", ""):
                 return ("",)
@@ -164,79 +160,3 @@ class RowReader:
                     raise InputError(
                         f"{name!r} looks like the split; set columns: {{split: {name}}}"
                     )
-
-
-class _Cells:
-    """The cells of one table. It notes which columns are used, and which rows are skipped."""
-
-    def __init__(self, table: Table, places: list[str], values: Values) -> None:
-        self.table, self.places, self._values = table, places, values
-        self.used: set[int] = set()
-        self.skipped: dict[int, str] = {}
-
-    def column(self, name: str, role: str) -> list[Any]:
-        """Return the column of this name, or else fill in the name as a template."""
-        if self.table.find(name) is not None or not FIELD.search(name):
-            return self.table.columns[self._index(name, f"columns: {{{role}: ...}}")]
-        fields = {found[0]: self.texts(found[1], role) for found in FIELD.finditer(name)}
-        return [self._filled(name, fields, at) for at in range(len(self.places))]
-
-    def texts(self, name: str, role: str) -> list[str]:
-        cells = zip(self.column(name, role), self.places, strict=True)
-        return [_text(cell, place, role) for cell, place in cells]
-
-    def flags(self, name: str) -> list[bool]:
-        cells = self.mapped("label", self.texts(name, "label"))
-        for at, cell in enumerate(cells):
-            if value_key(cell) not in FLAGS and at not in self.skipped:
-                raise InputError(
-                    f"{self.places[at]} has {cell!r} under {name}, and not 0 or 1; say what it "
-                    f'means with values: {{label: {{"{cell}": 0}}}}, or 1, or skip'
-                )
-        return [FLAGS.get(value_key(cell), False) for cell in cells]
-
-    def map_column(self, name: str) -> None:
-        at = self._index(name, f"values, which also takes {', '.join(ROLES)}")
-        self.table.columns[at] = self.mapped(name, self.texts(name, name))
-
-    def mapped(self, name: str, cells: list[str]) -> list[str]:
-        return [self.meaning(name, at, cell) for at, cell in enumerate(cells)]
-
-    def meaning(self, name: str, at: int, cell: str, title: str = "") -> str:
-        if (meaning := self._values.meaning(name, cell, title)) is None:
-            self.skipped.setdefault(at, f"the {name} {title or cell!r}")
-        return meaning or ""
-
-    def _index(self, name: str, option: str) -> int:
-        if (at := self.table.find(name)) is None:
-            raise InputError(
-                f"{self.table.file.name} has no column {name!r}, only "
-                f"{', '.join(self.table.header)}; name the right one with {option}"
-            )
-        self.used.add(at)
-        return at
-
-    def _filled(self, template: str, fields: Mapping[str, list[str]], at: int) -> str:
-        def value(found: re.Match[str]) -> str:
-            cell = fields[found[0]][at]
-            parts = re.split(r"[/\\]", cell)
-            if found[2] and int(found[2]) > len(parts):
-                raise InputError(
-                    f"{self.places[at]} has {cell!r} under {found[1]}, which has no part "
-                    f"{found[2]}; fix it, or {found[0]} in columns"
-                )
-            return parts[int(found[2]) - 1] if found[2] else cell
-
-        # Otherwise "{site}-{patient}" would make one patient of all who have no id.
-        is_whole = all(name_key(column[at]) for column in fields.values())
-        return FIELD.sub(value, template) if is_whole else ""
-
-
-def _columns_in(name: str) -> list[str]:
-    return [found[1] for found in FIELD.finditer(name)] or [name]
-
-
-def _text(cell: object, place: str, role: str) -> str:
-    if isinstance(cell, list | dict):
-        raise InputError(f"{place} has the {role} {str(cell)[:80]}; give one name or number")
-    return "" if cell is None or cell != cell else str(cell)  # Only NaN differs from itself.

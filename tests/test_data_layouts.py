@@ -1,0 +1,275 @@
+"""Tables and folders as hospitals export them: labels, splits, patients and companions."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pydicom.data
+import pytest
+from helpers import example, make_arrays, read_dataset
+from PIL import Image
+from stand_ins import png, write_files
+
+import fedbench
+from fedbench.spec.yaml_text import parse_yaml
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def manifest(header, *rows, **options):
+    """Row n lists n.png, whose brightness says n."""
+    lines = [f"path,{header}", *(f"{at}.png,{row}" for at, row in enumerate(rows))]
+    images = {f"{at}.png": png(at) for at in range(len(rows))}
+    write_files(".", images | {"list.csv": "\n".join(lines)})
+    return read_dataset("manifest", path="list.csv", **options)
+
+
+def folder(*names, **options):
+    write_files("scans", {name: png(at % 6) for at, name in enumerate(names)})
+    return read_dataset("folder", path="scans", **options)
+
+
+def parquet(split, labels, feature):
+    table = pa.table({"image": [png(at) for at in range(len(labels))], "label": labels})
+    described = json.dumps({"info": {"features": {"label": feature}}})
+    Path("hub").mkdir(exist_ok=True)
+    pq.write_table(
+        table.replace_schema_metadata({"huggingface": described}), f"hub/{split}.parquet"
+    )
+
+
+def shades(pixels):
+    return (pixels[:, 0, 0, 0] // 50).tolist()
+
+
+def test_the_documented_values():
+    rows = ["No,1,NA,PA", "1.0,2,NA,PA", "YES,3.0,a,PA", "0,4,b,PA", "-1.0,1,c,PA", "0,1,d,Lateral"]
+    with pytest.warns(UserWarning) as caught:
+        data = manifest(
+            "label,split,group,View", *rows, **parse_yaml(example("docs/own-data.md", "yaml", 1))
+        )
+    assert [str(each.message) for each in caught] == [
+        "skipped 2 rows, as values says: 1 with the view 'Lateral', 1 with the label '-1.0'",
+        "no row has the label ''; check the spelling in values",
+        "2 training images with no group, such as row 2: each is a group of its own",
+    ]
+    assert (data.classes, data.y_train.tolist(), shades(data.x_test)) == (("0", "1"), [0, 1], [3])
+    assert len(set(data.group_train)) == 2
+    assert (shades(data._validation.x_test), data._validation.y_test.tolist()) == ([2], [1])
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "options", "message"),
+    [
+        ("label,group", ["a,NA", "b,NA"], {}, r"2 images have the group 'NA'.*\"NA\": null"),
+        ("label", ["1.0", "0.0", "-1.0"], {}, r"-1 is read as a class.*\{-1: skip\}"),
+        ("label", ["a", "b", "a; b"], {}, 'row 4 .* label_separator: ";"'),
+        ("label", ["a|x", "b|y"], {}, "looks like several"),
+        ("a,b,c", ["1,0,0", "0,1,0"], {"columns": {"label": [*"abc"]}}, "no image has: c"),
+        ("a,b", ["1,0", "0,1", "0,0"], {"columns": {"label": [*"ab"]}}, "multi-label .* row 4"),
+        ("label,split", ["a,train", "b,train", "a,test", "c,val"], {}, "1 validation .* row 5"),
+    ],
+)
+def test_what_may_be_misread_is_named(header, rows, options, message):
+    with pytest.warns(UserWarning, match=message):
+        manifest(header, *rows, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (["a", ""], {"label_separator": "|"}, r'row 3 has no label.*\{"": skip\}'),
+        (["a", "\u200b"], {}, "row 3 has no label"),
+        (["a", "b"], {"values": {"lable": {"a": "b"}}}, "no column 'lable'.* values"),
+        (["a", "b"], {"values": {"label": {"1": "a", "1.0": "b"}}}, "two meanings"),
+        (["a", "b"], {"columns": {"group": "{path/2}"}}, "row 2 .* has no part 2"),
+        (["a", "b"], {"columns": {"group": "{site}-{path}"}}, "no column 'site'"),
+        (["a", "b"], {"columns": {"group": ["path", "label"]}}, "give the group one column"),
+        (["a", "b"], {"test_path": "list.csv"}, "row 2 and row 2 both list"),
+        (["a", "b"], {"test_path": "test.txt"}, "line 2 of test.txt has '7.png', and no row"),
+    ],
+)
+def test_a_wrong_option_or_cell_is_refused(rows, options, message):
+    Path("test.txt").write_text("0.png\n7.png\n")
+    with pytest.raises(fedbench.InputError, match=message):
+        manifest("label", *rows, **options)
+
+
+def test_a_bar_may_be_part_of_a_name_and_an_empty_cell_no_finding():
+    assert manifest("label", "a", "a|b", label_separator="").classes == ("a", "a|b")
+    data = manifest("label", "B | a|", "", "b", label_separator="|", values={"label": {"": None}})
+    assert (data.classes, data.y_train.tolist()) == (("a", "B"), [[1, 1], [0, 0], [0, 1]])
+
+
+def test_spacing_and_invisible_characters_make_no_new_name():
+    rows = ["no  tumour,Site\u00a0A,P 1", "no tumour,Site A,P1\u200b", "ill\ufeff,SiteA,p1"]
+    data = manifest("label,client,group", *rows, "ill,Site B,P2")
+    assert (data.classes, data.y_train.tolist()) == (("ill", "no tumour"), [1, 1, 0, 0])
+    assert data.client_train.tolist() == ["Site A"] * 3 + ["Site B"]
+    assert data.group_train.tolist() == ["P 1"] * 3 + ["P2"]
+
+
+def test_a_template_tells_apart_the_patients_of_two_sites():
+    rows, columns = ["a,X,1", "b,Y,1", "a,X,", "b,X,"], {"group": "{client}-{id}"}
+    with pytest.warns(UserWarning, match="2 training images with no group"):
+        groups = manifest("label,client,id", *rows, columns=columns).group_train.tolist()
+    assert (groups[:2], len(set(groups))) == (["X-1", "Y-1"], 4)
+
+
+def test_validation_rows_change_nothing_in_a_sweep():
+    rows = ["a,train,x", "b,train,y", "a,test,"]
+    plain, data = (manifest("label,split,client", *own) for own in (rows, [*rows, "B,val,Y"]))
+    assert (data.digest, data.classes, plain._validation) == (plain.digest, ("a", "b"), None)
+    validation = data._validation
+    assert (shades(validation.x_test), *validation.y_test, *validation.client_test) == ([3], 1, "y")
+
+
+def test_one_file_for_each_split():
+    tables = {"t/test.csv": "Label;Path\nb;x.png", "val.jsonl": '{"path": "y.png", "label": "a"}'}
+    write_files(".", tables | {"t/x.png": png(4), "y.png": png(5)})
+    data = manifest("label", "a", "b", test_path="t/test.csv", val_path="val.jsonl")
+    assert (shades(data.x_train), shades(data.x_test), *data.y_test) == ([0, 1], [4], 1)
+    assert (shades(data._validation.x_test), *data._validation.y_test) == ([5], 0)
+
+
+def test_an_id_that_fits_two_files_is_refused_until_one_is_ignored():
+    images = {"one/a.1.PNG": png(1), "two/b.png": png(2), "masks/b.png": png(0), "b.txt": "x"}
+    write_files(".", images | {"list.csv": "path,label\na.1,x\nB,y"})
+    Path("one/loop").symlink_to("..")
+    with pytest.raises(fedbench.InputError, match=r"row 3 .* masks/b.png or two/b.png.* ignore"):
+        read_dataset("manifest", path="list.csv")
+    assert shades(read_dataset("manifest", path="list.csv", ignore=["Masks/"]).x_train) == [1, 2]
+
+
+def test_an_image_that_alone_needs_a_search_is_named():
+    write_files(
+        ".", {"a.png": png(1), "old/b.png": png(2), "l.csv": "path,label\na.png,x\nb.png,y"}
+    )
+    with pytest.warns(UserWarning, match=r"row 3 means .*old.b\.png"):
+        read_dataset("manifest", path="l.csv")
+
+
+def test_ignore_leaves_out_rows():
+    with pytest.warns(UserWarning, match="left out 1 row"):
+        assert shades(manifest("label", "a", "a", "b", ignore=["1.*"]).x_train) == [0, 2]
+
+
+def test_hugging_faces_image_folder():
+    rows = "\n".join(json.dumps({"file_name": f"{n}.png", "label": "ba"[n]}) for n in range(2))
+    files = {"train/metadata.jsonl": rows, "test/metadata.csv": "file_name,label\n0.png,a"}
+    files |= {"train/0.png": png(1), "train/1.png": png(2), "test/0.png": png(3)}
+    data = read_dataset("manifest", path=write_files("hub", files))
+    assert (shades(data.x_train), data.y_train.tolist()) == ([1, 2], [1, 0])
+    assert (shades(data.x_test), data.y_test.tolist()) == ([3], [0])
+    with pytest.raises(fedbench.InputError, match="use the dataset manifest"):
+        read_dataset("folder", path="hub")
+    Path("hub/train/metadata.jsonl").write_text(rows + "\n[1]")
+    with pytest.raises(fedbench.InputError, match=r"metadata\.jsonl: row 3 is not JSON"):
+        read_dataset("manifest", path="hub")
+
+
+def test_parquet_with_hidden_test_labels():
+    for split, labels in (("train", [0, 1, 2]), ("validation", [1, 0]), ("test", [-1])):
+        parquet(split, labels, {"names": ["well", "ill", "unsure"]})
+    with pytest.warns(UserWarning, match="1 test image, whose labels are hidden"):
+        data = read_dataset("parquet", path="hub")
+    assert (len(data.y_test), data._validation.y_test.tolist()) == (0, [1, 0])
+    values = {"split": {"test": "skip", "validation": "test"}, "label": {"unsure": "ill"}}
+    with pytest.warns(UserWarning, match="skipped 1 row"):
+        data = read_dataset("parquet", path="hub", values=values)
+    assert data.classes == ("ill", "well")
+    assert (data.y_train.tolist(), data.y_test.tolist()) == ([1, 0, 0], [0, 1])
+
+
+def test_parquet_with_a_list_of_labels():
+    parquet("train", [[0, 1], [], [1]], {"feature": {"names": ["Mass", "Edema"]}})
+    data = read_dataset("parquet", path="hub")
+    assert (data.classes, data.y_train.tolist()) == (("Mass", "Edema"), [[1, 1], [0, 0], [0, 1]])
+
+
+def test_training_testing_and_val_folders():
+    data = folder("Training/a/0.png", "Training/b b/1.png", "Testing/a/2.png", "val/B  b/3.png")
+    assert (shades(data.x_train), shades(data.x_test)) == ([0, 1], [2])
+    assert (shades(data._validation.x_test), *data._validation.y_test) == ([3], 1)
+
+
+def test_a_faulty_val_folder_stops_no_sweep():
+    with pytest.warns(UserWarning, match="left out .*val: .* no class folders"):
+        data = folder("train/a/0.png", "train/b/1.png", "test/a/2.png", "val/3.png")
+    assert data._validation is None
+
+
+@pytest.mark.parametrize("layout", ["{client}/{split}/{name}", "{split}/{client}/{name}"])
+def test_each_clients_val_folder(layout):
+    places = [("x", "train", "a"), ("y", "train", "b"), ("x", "test", "a"), ("y", "val", "b")]
+    places += [("y", "test", "b")]
+    names = (layout.format(client=c, split=s, name=f"{n}/i.png") for c, s, n in places)
+    validation = folder(*names, by_client=True)._validation
+    assert (shades(validation.x_test), *validation.client_test) == ([3], "y")
+
+
+@pytest.mark.parametrize(("by_group", "layout"), [("above", "{1}/{0}"), ("below", "{0}/{1}")])
+def test_a_patient_level(by_group, layout):
+    places = [("a", "p1"), ("a", "p1"), ("b", "p1"), ("b", "p2")]
+    names = [f"{layout.format(*place)}/{at}.png" for at, place in enumerate(places)]
+    data = folder(*names, by_group=by_group)
+    assert (shades(data.x_train), data.y_train.tolist()) == ([0, 1, 2, 3], [0, 0, 1, 1])
+    assert data.group_train.tolist() == ["p1", "p1", "p1", "p2"]
+    with pytest.raises(fedbench.InputError, match=f"by_group: {by_group}"):
+        folder()
+    with pytest.raises(fedbench.InputError, match=r"by_group: .*loose\.png is not in"):
+        folder(names[0].split("/")[0] + "/loose.png", by_group=by_group)
+
+
+def test_sub_folders_that_may_be_patients_are_named():
+    with pytest.warns(UserWarning, match="set by_group: below"):
+        folder("a/p1/0.png", "b/p2/1.png")
+
+
+def test_masks_are_refused_or_ignored():
+    names = ["a/a (1).png", "a/a (1)_mask.png", "b/b (1).png", "b/b (1)_mask.png"]
+    with pytest.raises(fedbench.InputError, match="ignore"):
+        folder(*names)
+    assert shades(folder(ignore=["*_MASK*"]).x_train) == [0, 2]
+    with pytest.warns(UserWarning, match="nothing matches 'b/x'"):
+        folder(ignore=["*_mask*", "b/x"])
+
+
+def test_dicom_folders_with_a_window_and_tags():
+    scan = Path(pydicom.data.get_testdata_file("CT_small.dcm", download=False)).read_bytes()
+    write_files("scans", {"a/0.DCM": scan, "a/IM0001": scan, "b/2.dicom": scan})
+    options = {"window": [-5000, 10], "tags": {"client": "InstitutionName", "group": "PatientID"}}
+    data = folder(**options)
+    assert (data.y_train.tolist(), data.x_train.min()) == ([0, 0, 1], 255)
+    assert (data.client_train[0], data.group_train[0]) == ("JFK IMAGING CENTER", "1CT1")
+    Path("scans/list.csv").write_text("path,label\n0,a\nIM0001,a\n2,b")
+    assert read_dataset("manifest", path="scans/list.csv", **options).digest == data.digest
+    with pytest.warns(UserWarning, match="left out 2 .* DICOM files beside other images"):
+        assert len(folder("a/preview.png").y_train) == 2
+
+
+def test_every_loader_of_files_can_pad():
+    Image.new("L", (8, 4), 200).save(wide := io.BytesIO(), "png")
+    files = {"a/0.png": wide.getvalue(), "b/1.png": wide.getvalue()}
+    write_files("scans", files | {".list.csv": "path,label\n0,a\n1,b"})
+    pq.write_table(pa.table({"image": list(files.values()), "label": [0, 1]}), "a.parquet")
+    paths = {"folder": "scans", "manifest": "scans/.list.csv", "parquet": "a.parquet"}
+    for name, path in paths.items():
+        column = read_dataset(name, path=path, fit="pad").x_train[0, :, 0, 0]
+        assert column.tolist() == [0, 0, 200, 200, 200, 200, 0, 0]
+
+
+def test_the_validation_keys_of_an_npz():
+    arrays = make_arrays()
+    own = {"x_val": arrays["x_test"][:2], "client_val": [1, 0], "group_val": ["p", "q"]}
+    np.savez("good.npz", **arrays, **own, y_val=[2, 0])
+    validation = read_dataset("npz", path="good.npz")._validation
+    assert np.array_equal(validation.x_test, own["x_val"])
+    assert (*validation.y_test, *validation.client_test) == (2, 0, 1, 0)
+    assert validation.group_test.tolist() == ["p", "q"]
+    np.savez("bad.npz", **arrays, **own, y_val=[9, 0])
+    with pytest.warns(UserWarning, match="left out the validation split.* label 9"):
+        assert read_dataset("npz", path="bad.npz")._validation is None
