@@ -197,8 +197,9 @@ def test_training_testing_and_val_folders():
 
 
 def test_a_faulty_val_folder_stops_no_sweep():
+    Path("scans/val").mkdir(parents=True)
     with pytest.warns(UserWarning, match="left out .*val: .* no class folders"):
-        data = folder("train/a/0.png", "train/b/1.png", "test/a/2.png", "val/3.png")
+        data = folder("train/a/0.png", "train/b/1.png", "test/a/2.png")
     assert data._validation is None
 
 
@@ -245,8 +246,8 @@ def test_dicom_folders_with_a_window_and_tags():
     data = folder(**options)
     assert (data.y_train.tolist(), data.x_train.min()) == ([0, 0, 1], 255)
     assert (data.client_train[0], data.group_train[0]) == ("JFK IMAGING CENTER", "1CT1")
-    Path("scans/list.csv").write_text("path,label\n0,a\nIM0001,a\n2,b")
-    assert read_dataset("manifest", path="scans/list.csv", **options).digest == data.digest
+    Path("list.csv").write_text("path,label\n0,a\nIM0001,a\n2,b")
+    assert read_dataset("manifest", path="list.csv", **options).digest == data.digest
     with pytest.warns(UserWarning, match="left out 2 .* DICOM files beside other images"):
         assert len(folder("a/preview.png").y_train) == 2
 

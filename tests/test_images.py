@@ -212,15 +212,18 @@ def test_sixteen_bit_colour_tiff_honours_white_level():
     assert audit(dataset([plain] * 2))[0].endswith("set white_level to 4095.")
 
 
-def test_a_tiff_stack_is_refused_and_a_preview_is_not():
+def test_a_tiff_stack_is_pointed_out_and_a_preview_is_not():
     image = RAMP.astype(np.uint8)
-    for dtype in (np.uint8, np.float64):
-        with pytest.raises(fedbench.InputError, match="a stack of 5 frames"):
-            read(tiff(np.stack([image] * 5).astype(dtype), photometric="minisblack"))
+    stack = tiff(np.stack([image, image // 2]), photometric="minisblack")
+    assert (read(stack) == RAMP[..., None]).all()
+    assert "Only the first page" in audit(dataset([stack] * 2))[0]
+    with pytest.raises(fedbench.InputError, match="a stack of 5 frames"):
+        read(tiff(np.stack([image] * 5).astype(np.float64), photometric="minisblack"))
     with tifffile.TiffWriter("pyramid.tif") as writer:
         writer.write(image)
         writer.write(image[::2, ::2], subfiletype=1)
     assert (read("pyramid.tif") == RAMP[..., None]).all()
+    assert audit(dataset(["pyramid.tif"] * 2)) == []
 
 
 @pytest.mark.parametrize(
@@ -301,9 +304,9 @@ def test_sound_pixels_are_not_named():
         ("a/benign (1).png", "a/benign (1)_mask.png", "*_mask*"),
         ("a/benign (1).png", "a/benign (1)_mask_1.png", "*_mask*"),
         ("a/ISIC_1.jpg", "a/ISIC_1_Segmentation.png", "*_Segmentation*"),
-        ("a/1.png", "a/gt-1.png", "*gt-*"),
-        ("a/images/1.png", "a/masks/1.png", "*/masks/*"),
-        ("a/1.png", "a/masks/1_mask.png", "*/masks/*"),
+        ("a/1.png", "a/gt-1.png", "gt-*"),
+        ("a/images/1.png", "a/masks/1.png", "masks"),
+        ("a/1.png", "a/masks/1_mask.png", "masks"),
     ],
 )
 def test_a_mask_beside_its_scan_is_refused(scan, mask, pattern):

@@ -52,7 +52,7 @@ def chexpert():
     cells += [",,0.0,,,,,-1.0,1.0,,1.0,,,1.0"]
     for split, first, size in (("train", 1, 12), ("valid", 64541, 4)):
         folder = f"CheXpert-v1.0-small/{split}"
-        names = [f"{folder}/patient{first + at // 4:05d}/study{at}/v.jpg" for at in range(size)]
+        names = [f"{folder}/patient{first + at // 4:05d}/study{at % 4}/v.jpg" for at in range(size)]
         views = ["Lateral," if at == 4 else "Frontal,AP" for at in range(size)]
         rows = [f"{name},Female,68,{views[at]},{cells[at % 4]}" for at, name in enumerate(names)]
         table(f"{folder}.csv", header, rows, names)
