@@ -65,8 +65,8 @@ def _read_user(file: Path, name: str, x: Any, y: Any) -> Split:
         pixels, labels = np.array(x, np.float64), np.array(y, np.float64)
         side = math.isqrt(pixels.shape[1])
         pixels = pixels.reshape(len(labels), side, side)
-        is_valid = side > 1 and len(x) == len(y) and ((pixels >= 0) & (pixels <= 1)).all()
-        is_valid &= labels.ndim == 1 and np.isin(labels, np.arange(1000)).all()
+        is_valid = bool(side > 1 and len(x) == len(y) and ((pixels >= 0) & (pixels <= 1)).all())
+        is_valid &= bool(labels.ndim == 1 and np.isin(labels, np.arange(1000)).all())
     except (ValueError, TypeError, IndexError):
         is_valid = False
     if not is_valid:

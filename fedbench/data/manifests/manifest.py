@@ -44,7 +44,8 @@ def read_manifest(
         sheet: The sheet of an xlsx file.
         images: The folder that the images' paths start from. By default it is their table's.
         ignore: Patterns of files and folders to leave out, such as "*_mask*".
-        is_parquet: Whether the tables are Parquet, with the role image instead of path.
+        is_parquet: Whether the tables are Parquet, with the role image instead of path. Then
+            `sheet`, `images` and `ignore` have no effect.
         **reading: Keywords of `ImageFiles`, such as `resize`.
 
     Returns:

@@ -36,7 +36,7 @@ def one_spelling(names: Iterable[str]) -> dict[str, str]:
     counts, alike = Counter(names), defaultdict(list)
     for name in counts:
         alike[name_key(name)].append(name)
-    chosen = {}
+    chosen: dict[str, str] = {}
     for forms in alike.values():
         is_spaced_alike = len(set(map(file_key, forms))) == 1
         # Clients and classes are numbered by their spelling, so it changes only when it must.
