@@ -122,7 +122,8 @@ def _result(job: Job) -> object:
     if (state := job.folder.state()).status != "done":
         details = job.folder.error_file.read_text("utf-8") if state.status == "failed" else ""
         raise AssertionError(f"the run {state.status}: {state.error}\n{details}")
-    return state.curve, sorted(map(path_digest, job.folder.path.glob("*.safetensors")))
+    curve = state.model_dump_json(include={"curve"})  # As text, a NaN equals another.
+    return curve, sorted(map(path_digest, job.folder.path.glob("*.safetensors")))
 
 
 def _accounting_faults(job: Job) -> Iterator[str]:
