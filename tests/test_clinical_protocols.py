@@ -10,10 +10,10 @@ from helpers import largest_gap, make_arrays, only_weights
 import fedbench
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.tuning.candidates import Candidates
+from fedbench.report.site.withholding import _change
 from fedbench.spec.source import read_spec
 
 SITES = np.array(["Oslo", "bergen", "Lund"])
-pytestmark = pytest.mark.filterwarnings("ignore:.*With test images and no training image")
 
 
 @pytest.fixture
@@ -42,11 +42,25 @@ def test_each_site_is_left_out_as_if_by_hand(sweep, arrays):
     assert largest_gap(only_weights(expected), results.weights(runs.run_id.iloc[1])) == 0
     assert runs.accuracy.iloc[1] == expected.runs.accuracy[0]
 
-    board = Path("out/leaderboard.md").read_text("utf-8").partition("never seen")[2]
+    sections, _, board = Path("out/leaderboard.md").read_text("utf-8").partition("never seen")
+    assert "Across the clients" not in sections and "no training image" not in sections
     assert re.findall("bergen|Lund|Oslo", board) == ["bergen", "Lund", "Oslo"]
     numbers = [runs.accuracy.mean(), runs.accuracy.min(), *runs.accuracy]
     row = next(line for line in board.splitlines() if "fedavg" in line)
     assert re.findall(r"\d+\.\d+", row) == [f"{100 * each:.2f}" for each in numbers]
+
+
+def test_a_small_site_that_is_left_out_is_not_published(sweep, cli, arrays):
+    arrays["client_test"][:] = "Lund"
+    np.savez("data.npz", **arrays)
+    sweep("out", datasets=leaving_out("Oslo"), train={"rounds": 1})
+    assert "client #2 is tested on at most 10" in cli("publish", "out", "--site=site").stderr
+    assert not Path("site").exists()
+
+
+def test_a_number_that_names_a_site_is_withheld():
+    assert _change("--set datasets.0.test_client=47113") == "--set datasets=withheld"
+    assert _change("--set datasets.0.limit=50") == "--set datasets.0.limit=50"
 
 
 def test_a_site_is_recorded_by_its_number_alone(spec, arrays):

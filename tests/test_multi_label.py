@@ -131,6 +131,17 @@ def test_every_other_algorithm_trains(sweep, arrays):
     assert dict(zip(runs.algorithm, runs.status, strict=True)) == dict.fromkeys(names, "done")
 
 
+def test_a_plug_in_metric_must_say_that_it_takes_rows(sweep, arrays):
+    def share(labels, probabilities):
+        return labels.mean()
+
+    fedbench.metric("share")(share)
+    with pytest.raises(fedbench.InputError, match="multi_label=True"):
+        sweep()
+    fedbench.metric("share", multi_label=True)(share)
+    assert sweep().runs["share"][0] == pytest.approx(arrays["y_test"].mean())
+
+
 @given(st.lists(st.lists(st.booleans(), min_size=3, max_size=3), min_size=1, max_size=12))
 def test_an_image_counts_under_its_rarest_class(rows):
     sizes = np.sum(rows, 0)

@@ -83,7 +83,7 @@ def test_the_target_control_gives_what_the_command_line_gives(page, site, percen
     page.get_by_label("Target (%)").fill("1")
     page.get_by_label("Target (%)").fill(percent)
     report = build_report(OutputFolder(site), float(f"{percent}e-2"))
-    boards = [board for section in report.sections for board in section.boards]
+    boards = [board for section in report.sections for board in section.tables]
     boxes = [box for each in boards for row in each.rows for box in row if box.follows]
     shown = page.locator("[data-follows]").evaluate_all(
         "a => a.map(b => [b.dataset.cell, b.dataset.follows, b.textContent, b.matches('.best')])"

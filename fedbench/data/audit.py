@@ -27,7 +27,7 @@ def findings(data: Dataset) -> Iterator[str]:
         yield f"There was no test split, so {len(data.y_test):,} images were held out, {how}{risk}."
     clients, groups = _names_by_split(data, "client"), _names_by_split(data, "group")
     test_only = sorted(map(str, clients["test"] - clients["training"]))
-    if data.client_train is not None and test_only:
+    if data.client_train is not None and test_only and not data._tests_one_client:
         yield (
             f"With test images and no training image: {count(len(test_only), 'client')}, "
             f"such as {test_only[0]!r}."

@@ -67,6 +67,7 @@ class Dataset:
     """
 
     held_out = False
+    _tests_one_client = False
     # This has the same training images, and the user's validation images as its test split.
     _validation: "Dataset | None" = None
 

@@ -24,14 +24,14 @@ def clients_meant(data: Dataset, given: str) -> list[int]:
 
 
 def with_test_client(data: Dataset, given: str) -> Dataset:
-    """All of its images are the test split. The other clients' test images are left out."""
+    """Its training and test images are the test split. The others' test images are left out."""
     name = _names(data)[clients_meant(data, given)[0]]
     is_own = _owners(data) == name
     train = np.flatnonzero(~is_own[: len(data.y_train)])
     if not len(train):
         raise InputError(f"{name!r} has all the training images; name another", "test_client")
     subset = data._subset(train, np.flatnonzero(is_own), held_out=True)
-    subset.held_out = False
+    subset.held_out, subset._tests_one_client = False, True
     # Validation images of unknown clients may be its own, and would then tune for it.
     if (own := data._validation) and own.client_test is not None:
         others = np.flatnonzero(~np.isin(own.client_test.astype(str), [name, "", "-1"]))
@@ -49,4 +49,5 @@ def _owners(data: Dataset) -> NDArray[np.str_]:
 
 def _names(data: Dataset) -> list[str]:
     names = set(_owners(data).tolist()) - {"", "-1"}  # These mean that an image has no owner.
-    return sorted(names, key=lambda name: (int(name) if name.isdecimal() else -1, name.casefold()))
+    is_numbered = data.client_train is not None and data.client_train.dtype.kind in "iuf"
+    return sorted(names, key=float) if is_numbered else sorted(sorted(names), key=str.casefold)

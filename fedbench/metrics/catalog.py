@@ -13,6 +13,7 @@ class Metric(BaseModel, frozen=True):
     title: str
     higher_is_better: bool = True
     is_percent: bool = True
+    takes_multi_label: bool = True
     version: str | None = None  # A plug-in's metric has the digest of its code.
 
     @property

@@ -29,6 +29,11 @@ class PluggedMetric:
 
     def try_out(self, labels: np.ndarray, classes: int) -> None:
         """Refuse it before any training, if it fails on made-up answers to these labels."""
+        if labels.ndim == 2 and not self.metric.takes_multi_label:
+            raise InputError(
+                f"the metric {self.entry.name!r} would get a row of labels for each image; if it "
+                "takes that, register it with multi_label=True"
+            )
         logits = np.random.default_rng(0).standard_normal((len(labels), classes), np.float32)
         self(predictions_of(labels, logits))
 

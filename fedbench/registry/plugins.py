@@ -117,7 +117,7 @@ def dataset(
 
 
 def metric(
-    name: str, *, higher_is_better: bool = True, percent: bool = False
+    name: str, *, higher_is_better: bool = True, percent: bool = False, multi_label: bool = False
 ) -> Callable[[Factory], Factory]:
     """Register a function that scores a model's predictions on the test images.
 
@@ -129,6 +129,8 @@ def metric(
         name: The name for `metric` in a spec, for `--metric`, and for its column in the results.
         higher_is_better: False for an error or a cost.
         percent: True if it is a fraction that tables should show in percent.
+        multi_label: True if it also takes multi-label data, where `labels` has a row of 0 and 1
+            for each image. Otherwise such data is refused.
 
     Returns:
         A decorator that registers the function and returns it unchanged.
@@ -140,7 +142,11 @@ def metric(
             return np.square(probabilities - truth).sum(1).mean()
     """
     shown = Metric(
-        name=str(name), title=str(name), higher_is_better=higher_is_better, is_percent=percent
+        name=str(name),
+        title=str(name),
+        higher_is_better=higher_is_better,
+        is_percent=percent,
+        takes_multi_label=multi_label,
     )
     return _decorator("metric", name, (), "", None, shown)
 

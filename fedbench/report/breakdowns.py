@@ -32,7 +32,8 @@ def by_client(ranking: Ranking) -> Iterator[Table]:
         names = ranking.cells[0].record.client_names or numbered
         note = (
             "Each client's own model on its own test images or, if it has none, on all, weighted "
-            "to its classes. Means over the seeds. A cell is empty where the metric is undefined."
+            "to its classes. Means over the seeds. A mean over classes has only those that can be "
+            "scored at that client, so compare entries within a column, and not the clients."
         )
         yield Table(f"At each client: {metric.heading}", ["entry", *names], rows, note=note)
 
@@ -63,10 +64,12 @@ def _unseen_table(rankings: Sequence[Ranking]) -> Table:
             (np.nan_to_num(-signed.mean(), nan=np.inf), [TableCell(name), *summary, *scores])
         )
     clients = [_unseen_name(ranking.cells[0].record) for ranking in rankings]
+    labels = rankings[0].cells[0].record.labels
     note = (
-        "Each column is trained without that client, and tested on all of its images; its marks "
-        "are those of its own table. Where clients keep models of their own, a score is the mean "
-        "over those models. The mean and the worst carry no verdict."
+        f"The first client's table is {labels.dataset} on {labels.partition}. Each column is "
+        "trained without that client, and tested on its training and test images. Where clients "
+        "keep models of their own, a score is the mean over those models. A client that lacks "
+        "some classes is scored on the others. The mean and the worst carry no verdict."
     )
     return Table(
         f"At a client that was never seen: {metric.heading}",
@@ -80,7 +83,11 @@ def _unseen_table(rankings: Sequence[Ranking]) -> Table:
 def _unseen_name(record: RunRecord) -> str:
     assert record.left_out
     test_only = (record.client_names or [])[len(record.client_sizes) :]
-    return " ".join([f"#{record.left_out.client}", *test_only])
+    name = " ".join([f"#{record.left_out.client}", *test_only])
+    scored = sum(size > 0 for size in record.test_sizes)
+    if scored == len(record.classes):
+        return name
+    return f"{name} ({scored} of {len(record.classes)} classes)"
 
 
 def _rows(

@@ -51,7 +51,7 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
     for cell in cells:
         if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
             yield (
-                f"{cell.name} is the mean over the clients, who range from "
+                f"{cell.name} is the mean over the clients, whose accuracies range from "
                 f"{lowest:.2%} to {highest:.2%}."
             )
 

@@ -95,7 +95,10 @@ def _section(
 ) -> Section:
     metric, ranking, factorial = sweep_record.metric, Ranking(cells), complete_factorial(cells)
     tables, by_client = [_scores(cells, ranking)], None
-    if metric.name not in OF_CLIENTS and any(cell.record.has_private_models for cell in cells):
+    # With a client left out, the test images are all its own, and say nothing of the others.
+    shows_clients = not cells[0].record.left_out
+    has_private_models = any(cell.record.has_private_models for cell in cells)
+    if shows_clients and has_private_models and metric.name not in OF_CLIENTS:
         own = [cell.by(CLIENT_ACCURACY) for cell in cells]
         if any(cell.scores for cell in own):
             by_client = Ranking(own)
@@ -114,8 +117,7 @@ def _section(
         *verdict_tables(cells, ranking, factorial),
         *sample_table(ranking),
         *breakdowns.by_class(ranking),
-        *breakdowns.by_client(ranking),
-        *client_table(cells),
+        *([*breakdowns.by_client(ranking), *client_table(cells)] if shows_clients else []),
         analyses.entries(cells, ranking),
         *analyses.shortfalls(cells, related),
         *analyses.sources_of_variation(factorial, metric),

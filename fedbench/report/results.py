@@ -259,6 +259,8 @@ class Results:
         has_local = first.exists() or first.name in run.state.file_digests
         # An algorithm that pools the data has fewer clients with tensors than the partition has.
         clients = (has_local and run.state.clients) or len(run.record.client_sizes)
+        if len(run.record.client_sizes) <= client < len(run.record.client_names or ()):
+            raise InputError("has only test images, and so no model; name another", "client")
         if not 0 <= client < clients:
             raise InputError(f"should be from 0 to {clients - 1}, not {client}", "client")
         local = _read_tensors(run, folder.local_weights_file(client)) if has_local else {}

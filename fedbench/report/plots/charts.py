@@ -104,7 +104,8 @@ def charts(report: Report, section: Section) -> Iterator[Chart]:
     if section is related[0] and across.cells:
         caption = f"{title} by label skew, with 95% intervals, for entries with several partitions."
         yield Chart("skew", caption + across.remark, partial(_skew, across, related))
-    if served := [cell for cell in section.ranking.cells if len(client_accuracies(cell))]:
+    served = [cell for cell in section.ranking.cells if len(client_accuracies(cell))]
+    if served and not first.left_out:
         caption = "Each client's accuracy under its own model. Bars mark the mean and worst tenth."
         yield Chart("by-client", caption, partial(_by_client, served[:MAX_ROWS]))
     if len(diagnosed := _one_algorithm(few.cells)):

@@ -70,6 +70,11 @@ class SmallCounts:
         record = run.record
         if record.is_rounded:  # It comes from a site, which has done all this.
             return
+        if record.left_out and _is_small(record.test_size):
+            raise InputError(
+                f"client #{record.left_out.client} is tested on at most {SMALL} images, so its "
+                "table could point at a person; sweep without it, or add --disclose small-counts"
+            )
         judged = [metric.for_classes(record.classes) for metric in self._judged]
         record.is_rounded = self._hide_clients(run, judged)
         if any(map(_is_small, _class_sizes(record))):

@@ -33,7 +33,7 @@ _FOLDERS = re.compile(
 _OPTIONS_IN_LABEL = re.compile(r" \((?=(\w+)=)")
 _SAFE_CHANGE = re.compile(
     r"--set (?:(?:train|seeds|size|target|metric|rule|architectures|algorithms)\b[^/\\]*"
-    r"|datasets\.[\d*]+\.(?:partition\.)?\w+=[\d.]+)"
+    r"|datasets\.[\d*]+\.(?:partition\.\w+|resize|limit|test_limit|test_fraction)=[\d.]+)"
 )
 
 
