@@ -1,6 +1,7 @@
 """The algorithms that use the later hooks, against their float64 oracles."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 
 import dp_accounting
@@ -25,6 +26,7 @@ from method_oracles import METHODS, entry
 from oracle import as_input
 
 import fedbench
+from fedbench.experiments.workers.pool import WorkerPool
 from fedbench.registry.lookup import Registry, reserved_names
 
 RECIPES = {
@@ -86,9 +88,17 @@ def test_every_later_built_in_has_an_oracle_and_is_short():
     assert [e.name for e in later if f'"{e.name}"' in harness and e.name != "local"] == []
 
 
+@pytest.fixture(scope="module")
+def pool():
+    """One worker serves every check, since its start takes longer than the check."""
+    with WorkerPool("cpu", 2) as shared:
+        yield shared
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
-def test_each_passes_the_check(name):
+def test_each_passes_the_check(name, pool, monkeypatch):
+    monkeypatch.setattr("fedbench.tools.check.WorkerPool", lambda *_: nullcontext(pool))
     fedbench.check(algorithm=entry(name))
 
 

@@ -123,5 +123,5 @@ def test_a_phone_needs_no_sideways_scrolling_and_gets_its_figures(page, scheme):
         ".every(i => i.naturalWidth && i.currentSrc.endsWith('-dark.svg') == dark)",
         arg=scheme == "dark",
     )
-    assert page.locator("img").count() == 9
+    assert page.locator("img").count() == 11
     assert page.evaluate("document.documentElement.scrollWidth") == 360

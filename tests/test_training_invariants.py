@@ -107,7 +107,8 @@ def test_memory_is_flat_over_rounds_and_clients(sweep, monkeypatch):
     with pytest.warns(UserWarning, match="held out"):
         sweep(datasets=[many], architectures=["wide"], algorithms=["census"], train={"rounds": 4})
     assert len(live) == 8
-    assert max(live.values()) - live[110, 2] < 1  # The unit is one model.
+    # The unit is one model. In round 1 the engine holds a copy, to see that this hook works.
+    assert max(size for (_, at), size in live.items() if at > 1) - live[110, 2] < 1
 
 
 def test_a_worker_lets_go_of_each_model(sweep):

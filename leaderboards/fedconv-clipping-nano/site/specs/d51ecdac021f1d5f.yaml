@@ -2,7 +2,7 @@ plugins: []
 datasets:
 - name: folder
   label: CIFAR-10
-  path: cifar10-jpeg
+  path: dataset-path
   limit: 10000
   test_limit: 2000
   partition: {name: split-3, label: split-3}
