@@ -32,7 +32,7 @@ SPEC: dict[str, Any] = {
 }
 
 
-def main(out: Path, trials: int = 20) -> None:
+def main(out: Path, trials: int = 12) -> None:
     with redirect_stdout(sys.stderr):
         tuned = fedbench.tune(SPEC, trials, out)
         tested = {"default": fedbench.sweep(SPEC, out / "default")}
