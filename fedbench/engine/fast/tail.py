@@ -86,36 +86,35 @@ def possible_tails(model: FlatModel, shape: tuple[int, int]) -> list[Tail]:
     changing = _changing_layers(model)
     running: list[nn.Module] = []
     finished: list[dict[nn.Module, Any]] = []  # Each running module has the children that ended.
+    reached: set[nn.Module] = set()
     calls: Counter[nn.Module] = Counter()
 
     def enter(layer: nn.Module, _: object) -> None:
-        running.append(layer)
-        finished.append({})
         calls[layer] += 1
-        if layer in changing:
-            raise _Reached
+        if changing.isdisjoint(running[-1:]):
+            running.append(layer)
+            finished.append({})
+            reached.add(layer)
 
     def leave(layer: nn.Module, _: object, output: Any) -> None:
-        del running[-1], finished[-1]
-        if finished:
-            finished[-1][layer] = output
+        if changing.isdisjoint(running[-1:]):
+            del running[-1], finished[-1]
+            if finished:
+                finished[-1][layer] = output
 
-    with ExitStack() as hooks, suppress(_Reached), torch.no_grad():
+    # After the cut, the pass only counts calls. The trained layers may refuse NaN.
+    with ExitStack() as hooks, suppress(ValueError, AssertionError), torch.no_grad():
         for layer in names:
             hooks.enter_context(layer.register_forward_pre_hook(enter))
             hooks.enter_context(layer.register_forward_hook(leave))
         module.eval()(blank)
-    if _count_weighted(calls) < MIN_SHARE_SKIPPED * _count_weighted(names):
+    if _count_weighted(reached) < MIN_SHARE_SKIPPED * _count_weighted(names):
         raise Unsupported("its trained layers begin too early")
 
     tails, skipped = [], dict[nn.Module, Any]()
     for ended, layer in zip(finished, running[1:], strict=False):
-        # A layer without weights is cheap, and the tail may share it, as it may an activation.
-        skipped |= {
-            x: out
-            for x, out in ended.items()
-            if calls[x] == 1 and any(map(torch.is_tensor, x.parameters()))
-        }
+        # The tail may share a layer that is called twice, as it may an activation.
+        skipped |= {each: output for each, output in ended.items() if calls[each] == 1}
         tails.append(Tail(module, names[layer], dict(skipped), blank))
     return tails[::-1]
 
