@@ -23,7 +23,7 @@ from fedbench.spec.recipe import Train
 ROUNDS, TRIALS_IN_A_STUDY, ORDERS = 18, 10, 2000
 TRAIN = {"rounds": ROUNDS, "optimizer": "adamw", "lr": 2e-5, "weight_decay": 0.05, "clip_norm": 1}
 SPEC: dict[str, Any] = {
-    "datasets": [{"name": "digits", "grid": {"partition": ["split-2", "split-3"]}}],
+    "datasets": [{"name": "digits", "partition": "split-3"}],
     "architectures": [{"name": name, "size": "nano"} for name in ("resnet", "convnext")],
     "algorithms": ["fedavg"],
     "seeds": [0, 1, 2],
