@@ -58,10 +58,12 @@ def least_squares(sweep):
 @pytest.mark.parametrize(
     "algorithm", ["squares+scaffold", {"name": "squares+feddyn", "alpha": 0.1}]
 )
+@pytest.mark.slow
 def test_drift_corrections_reach_the_least_squares_optimum(least_squares, algorithm, cohort):
     assert least_squares(algorithm, clients_per_round=cohort) < 1e-4
 
 
+@pytest.mark.slow
 def test_fedavg_stalls_short_of_it(least_squares):
     early, late = least_squares("squares", rounds=40), least_squares("squares")
     assert late > 0.3
@@ -74,6 +76,7 @@ def test_fednova_is_fedavg_when_all_clients_take_as_many_steps(sweep):
     assert largest_gap(*map(results.weights, results.runs.run_id)) < 1e-6
 
 
+@pytest.mark.slow
 def test_moon_finds_the_features_of_every_built_in_architecture(sweep):
     names = ["resnet", "vit", "swin", "convnext", "fedconv", "caformer", "nf-resnet"]
     results = sweep(

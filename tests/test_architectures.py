@@ -28,6 +28,7 @@ def multiply_accumulates(model):
 
 
 @pytest.mark.parametrize("block", AUTHORS)
+@pytest.mark.slow
 def test_fedconv_is_the_authors_model(block):
     model = fedbench.create_model("fedconv", num_classes=10, block=block).eval()
     state = {}
@@ -66,6 +67,7 @@ def test_baselines_are_the_papers_with_imagenet_1k_weights(name, count, billions
 
 
 @pytest.mark.parametrize("size", ["small", "nano"])
+@pytest.mark.slow
 def test_compute_agrees_across_families(size):
     models = [fedbench.create_model(name, 10, size=size) for name in FAMILIES]
     models += [fedbench.create_model("fedconv", 10, size=size, block=block) for block in AUTHORS]
@@ -104,6 +106,7 @@ def test_fedconv_starts_as_the_paper_says():
 @pytest.mark.parametrize(
     ("model", "size"), [("resnet10t", 32), ("Test_ViT", 64), ("test_vit", None)]
 )
+@pytest.mark.slow
 def test_any_timm_model_trains(sweep, model, size):
     results = sweep(
         architectures=[{"name": "timm", "model": model}], train={"rounds": 1, "image_size": size}

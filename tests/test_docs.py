@@ -74,6 +74,7 @@ def test_the_claims_example_is_accepted():
     assert len(plan(read_spec(parse_yaml(example("docs/statistics.md", "yaml", 1)))).runs) == 12
 
 
+@pytest.mark.slow
 def test_the_python_example_runs_and_its_columns_are_documented():
     names = {}
     exec(example("docs/results.md", "python"), names)

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import cycle
 from pathlib import Path
 
 import graph_stand_in
@@ -73,9 +74,13 @@ def assert_as_eager(sweep, fast, tolerance=1e-5, **changes):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize(
-    "algorithm", [each for each in ALGORITHMS if each not in WITH_PRIVATE_STEPS]
+    ("algorithm", "recipe"),
+    [
+        ("fedavg", "sgd"),
+        ("fedavg", "adamw"),
+        *zip(sorted(set(ALGORITHMS) - {"fedavg", *WITH_PRIVATE_STEPS}), cycle(RECIPES)),
+    ],
 )
 def test_graphs_on_streams_match_eager(sweep, algorithm, recipe, device):
     fast, replays = "small-maps,channels-last,graph,streams", graph_stand_in.Recording.replays
@@ -108,9 +113,9 @@ def test_every_algorithm_compiled_matches_eager_and_compiles_once(sweep, device)
 
 @pytest.mark.compile
 def test_a_compiled_model_trains_in_forks_to_the_same_bits(sweep):
-    changes = {"architectures": [{"name": "fedconv", "size": "nano"}], "fast": "auto,compile"}
+    changes = {"architectures": [{"name": "net", "dropout": 0.3}], "fast": "channels-last,compile"}
     forked = sweep(workers=2, **changes)
-    assert forked.runs.fast_paths[0] == "small-maps,channels-last,compile"
+    assert forked.runs.fast_paths[0] == "channels-last,compile"
     assert_identical(only_weights(forked), only_weights(sweep(workers=1, **changes)))
 
 

@@ -137,6 +137,7 @@ def test_cached_features_train_as_the_whole_model_does(sweep, name, trainable):
     assert cached.runs.loss[0] == pytest.approx(whole.runs.loss[0], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_each_algorithm_that_suits_a_head_agrees_with_the_whole_model(sweep, start):
     names = ["fedsam", "ditto", "apfl", "fedrod", "ccvr", "fedntd", "finetune", "share", "local"]
     study = {"architectures": [HEAD | {"dropout": 0.2}], "algorithms": names}

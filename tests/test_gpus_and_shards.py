@@ -20,6 +20,7 @@ STUDY = {"architectures": [*NO_NORM, "net"], "algorithms": ["fedavg", "fedbn"], 
 
 
 @pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2, 3)])
+@pytest.mark.slow
 def test_shards_train_each_run_once_whatever_they_count_from(sweep, spec, trained, numbers):
     parts = [fedbench.sweep(spec(**STUDY), "out", workers=0, shard=f"{n}/3") for n in numbers]
     assert [part.runs.same_as.isna().sum() for part in parts] == [3, 3, 3]

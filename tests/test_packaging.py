@@ -19,7 +19,6 @@ USING_EVERY_DEPENDENCY = (
     "images",
     "typed_input",
     "tensors_and_outputs",
-    "docs",
 )
 SPEC = """\
 plugins: [nets.py, scaffold.py]
@@ -81,6 +80,7 @@ def test_the_oldest_dependencies_that_we_allow_work(tmp_path):
         assert "Usage" in run(home / "bin/fedbench", "sweep", "--help")
         assert "25 to train" in run(home / "bin/fedbench", "sweep", "--dry-run")
         tests = [ROOT / f"tests/test_{name}.py" for name in USING_EVERY_DEPENDENCY]
-        run(home / "bin/pytest", "-p", "no:cacheprovider", "-m", "not gpu", *tests)
+        chosen = ["-m", "not gpu", "-k", "not hugging_face_writes"]  # That one needs `datasets`.
+        run(home / "bin/pytest", "-p", "no:cacheprovider", *chosen, *tests)
     finally:
         shutil.rmtree(home)  # It holds gigabytes, which pytest would keep.

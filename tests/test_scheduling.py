@@ -249,7 +249,8 @@ def test_a_dry_run_estimates_and_finds_a_model_that_cannot_step(cli, spec_file, 
 @pytest.mark.benchmarks
 def test_the_gpu_script_runs_dry_on_a_cpu():
     environment = os.environ | {"DRY_RUN": "1", "PYTHON": sys.executable}
-    subprocess.run([ROOT / "benchmarks/gpu.sh", "results"], env=environment, check=True)
-    for stage in ("nano", "small", "paper"):
+    stages = ("tests", "small", "paper-vit", "tune", "study")
+    subprocess.run([ROOT / "benchmarks/gpu.sh", "results", *stages], env=environment, check=True)
+    for stage in ("small", "paper-vit"):
         assert "The final losses agree." in Path(f"results/{stage}.txt").read_text("utf-8")
     assert list(fedbench.load("results/cifar10-small").runs.status) == ["done"] * 35

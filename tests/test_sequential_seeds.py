@@ -26,6 +26,7 @@ def seeds_of(results):
     return results.runs.groupby("algorithm").seed.apply(sorted).to_dict()
 
 
+@pytest.mark.slow
 def test_only_entries_that_may_be_best_get_more_seeds(sweep, cli, monkeypatch):
     results = sweep("out", **STUDY)
     seeds = seeds_of(results)

@@ -316,6 +316,7 @@ def test_any_value_anywhere_is_planned_or_refused_with_its_place(spec, place, va
     st.permutations(["fedavg", "yogi", "share"]),
     st.lists(st.integers(0, 9), min_size=1, unique=True),
 )
+@pytest.mark.slow
 def test_a_runs_id_does_not_depend_on_the_rest_of_its_spec(spec, algorithms, seeds):
     together = ids(spec(algorithms=algorithms, seeds=seeds))
     assert len(set(together)) == 3 * len(seeds)

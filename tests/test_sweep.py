@@ -115,6 +115,7 @@ def test_a_run_stopped_at_every_commit_ends_the_same(
     pd.testing.assert_frame_equal(resumed.curves, whole.curves, check_exact=True)
 
 
+@pytest.mark.slow
 def test_workers_change_no_bit(sweep):
     changes = EVERYTHING_RANDOM | {"algorithms": ["fedbn", "yogi"], "seeds": [0, 1]}
     here, there = sweep(**changes), sweep(workers=2, **changes)

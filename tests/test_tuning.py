@@ -40,6 +40,7 @@ def test_the_test_split_has_no_say(tune, monkeypatch):
     assert not any((data.x_test == 255).any() or (data.x_train == 255).any() for data in opened)
 
 
+@pytest.mark.slow
 def test_the_tuned_spec_runs_as_it_is_with_the_best_trials_values(
     tune, spec, tmp_path, monkeypatch
 ):
@@ -171,6 +172,7 @@ def test_a_diverged_trial_is_a_bad_result(cli, spec_file):
     assert "FAIL" not in states()
 
 
+@pytest.mark.slow
 def test_the_cheap_mode_tunes_a_recipe_once_and_then_each_algorithms_options(tune):
     algorithms = ["yogi", "fedavg", "share", "fedprox"]
     tuned = tune(
@@ -240,6 +242,7 @@ def test_ranges_change_and_add_dimensions(tune):
         assert entry.get("architecture", {}).items() <= settings["architecture"]["options"].items()
 
 
+@pytest.mark.slow
 def test_rounds_to_target_as_the_objective(tune):
     trials = tune(
         10, target=0.6, train={"rounds": 9, "lr": 1e-3}, tune={"objective": "rounds-to-target"}

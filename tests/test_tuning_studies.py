@@ -53,6 +53,7 @@ def test_a_study_keeps_the_schedule_that_it_was_begun_with(tune):
     assert set() < set(trials.rounds_done[trials.status == "pruned"]) <= {1, 3}
 
 
+@pytest.mark.slow
 def test_pruning_stops_trials_under_the_full_schedule(tune):
     changes = {"algorithms": ["dial"], "train": {"rounds": 9}}
     pruned = tune(8, **changes).trials
