@@ -31,7 +31,12 @@ STUDIES: dict[str, tuple[dict[str, Any], list[Any]]] = {
             {"name": "krum", "faulty": 3},
         ],
     ),
+    "mislabelled-longer": (
+        {"name": "iid", "clients": 10, "mislabelled": 0.4},
+        ["fedavg", "median"],
+    ),
 }
+ROUNDS = {"mislabelled-longer": 30}
 
 
 def main(out: Path, workers: int = 2) -> None:
@@ -41,7 +46,12 @@ def main(out: Path, workers: int = 2) -> None:
             "architectures": ["fedavg-cnn"],
             "algorithms": algorithms,
             "seeds": [0, 1, 2],
-            "train": {"rounds": 10, "lr": 0.05, "optimizer_state": "reset", "eval_every": 10},
+            "train": {
+                "rounds": ROUNDS.get(name, 10),
+                "lr": 0.05,
+                "optimizer_state": "reset",
+                "eval_every": 10,
+            },
         }
         with redirect_stdout(sys.stderr):
             runs = fedbench.sweep(spec, out / name, workers=workers).runs
