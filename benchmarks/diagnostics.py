@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ def main() -> None:
     for owner, name in ((Drift, "accumulate"), (Drift, "finish"), (Federation, "run_round")):
         clock(owner, name)
     (workload,) = workloads("b", "cpu")
-    with tempfile.TemporaryDirectory() as temporary, redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory() as temporary, chdir(temporary), redirect_stdout(sys.stderr):
         folder = Path(temporary, "b")
         write(replace(workload, train=workload.train | {"eval_every": 1}), folder)
         fedbench.sweep(folder / "spec.yaml", folder / "out", device="cpu", workers=0)
