@@ -25,7 +25,6 @@ class FedProx(fedbench.Algorithm):
     def adjust_gradient(self, visit: fedbench.Visit) -> None:
         drift = visit.weights - visit.received
         if not self.squared:
-            for tensor in visit.split(drift):
-                distance = tensor.square().sum().sqrt()
-                tensor.div_(torch.where(distance > 0, 2 * distance, 1.0))
+            distances = visit.norms(drift)
+            drift.div_(torch.where(distances > 0, 2 * distances, 1.0))
         visit.gradient.add_(drift, alpha=self.mu)

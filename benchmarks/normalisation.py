@@ -1,12 +1,13 @@
 """Measure the time and memory saved by a block without norms. docs/paper.md has the numbers.
 
-Each measurement is a real run in a new worker, and the variants take turns.
+Each measurement is a real run in a new worker, and the variants take turns. The speed is that of
+the round after a warm-up. On a GPU, the memory leaves out the images.
 """
 
 import os
 import sys
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,11 @@ import pandas as pd
 import typer
 
 import fedbench
+from benchmarks.speed.clock import TICKS
+from fedbench.engine import hardware
 
+CLOCK = Path(__file__).resolve().parent / "speed" / "entries.py"
+IMAGE = (224, 224, 3)
 VARIANTS: dict[str, dict[str, str]] = {
     "vanilla": {"keep_activation": "all", "keep_norm": "all"},
     "one activation": {"keep_activation": "widening", "keep_norm": "all"},
@@ -31,22 +36,25 @@ def main(
     steps: int = 2,
     repeats: int = 3,
     threads: int = 2,
+    warm_up: bool = True,
 ) -> None:
     train = {"batch_size": batch_size, "precision": precision, "threads": threads}
-    train |= {"rounds": 1, "optimizer": "adamw", "lr": 1.75e-4, "weight_decay": 0.05}
+    train |= {"rounds": 2 if warm_up else 1, "eval_every": 2}
+    train |= {"optimizer": "adamw", "lr": 1.75e-4, "weight_decay": 0.05}
     os.environ["GLIBC_TUNABLES"] = ""  # Otherwise freed memory would count in the peak.
     records = []
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(sys.stderr):
         data = _write_noise(Path(folder, "noise.npz"), batch_size * steps)
         for seed in range(repeats):
             for block in ("normal", "invert", "invertup"):
                 for variant, options in VARIANTS.items():
                     spec: dict[str, Any] = {
+                        "plugins": [CLOCK],
                         "datasets": [{"name": "npz", "path": data}],
                         "architectures": [
                             {"name": "resnet-m", "size": size, "block": block} | options
                         ],
-                        "algorithms": ["central"],
+                        "algorithms": ["central+clocked"],
                         "seeds": [seed],
                         # The paper trains a network without norms with AGC, so its cost counts.
                         "train": train | {"agc": 0.01 if variant == "no norm" else None},
@@ -56,12 +64,21 @@ def main(
                     ).runs.iloc[0]
                     if run.status != "done":
                         raise SystemExit(f"{block}, {variant}: {run.error}")
-                    records.append((block, variant, run.images_per_second, run.peak_memory / 1e9))
+                    records.append((block, variant, *_measured(run, batch_size * steps, device)))
     _report(pd.DataFrame(records, columns=["block", "variant", "images/s", "peak GB"]))
 
 
+def _measured(run: "pd.Series[Any]", images: int, device: str) -> tuple[float, float]:
+    """Return the images a second, and the peak GB."""
+    ticks = np.loadtxt(TICKS, ndmin=1)
+    TICKS.unlink()
+    speed = images / (ticks[1] - ticks[0]) if len(ticks) > 1 else run.images_per_second
+    uploaded = (images + 2) * np.prod(IMAGE) if device != "cpu" and hardware.gpus() else 0
+    return speed, (run.peak_memory - uploaded) / 1e9
+
+
 def _write_noise(file: Path, count: int) -> Path:
-    images = np.random.default_rng(0).integers(0, 256, (count, 224, 224, 3), np.uint8)
+    images = np.random.default_rng(0).integers(0, 256, (count, *IMAGE), np.uint8)
     labels = np.arange(count) % 3
     np.savez(file, x_train=images, y_train=labels, x_test=images[:2], y_test=labels[:2])
     return file

@@ -32,7 +32,8 @@ Ray = Annotated[
 Fast = Annotated[
     str,
     typer.Option(
-        help="auto, none, all, or any of features,small-maps,channels-last,compile,graph,streams."
+        help="auto, none, all, or any of features, aligned, small-maps, channels-last, compile, "
+        "graph and streams, with commas."
     ),
 ]
 Target = Annotated[
@@ -298,6 +299,21 @@ def inspect(
         selection = Selection(classes, image_size, seed)
         files = {"plot": plot, "csv": csv, "export": export, "sheet": sheet}
         inspect(name, selection, assignments or (), plugins or (), **files)
+
+
+@app.command()
+def doctor(
+    device: Device = "auto",
+    fast: Annotated[str, typer.Option(help="The fast paths to try, as for a sweep.")] = "all",
+) -> None:
+    """Check that training is right on this machine and its GPU, and time each fast path."""
+    from fedbench.report.terminal import make_console
+    from fedbench.tools.doctor.command import doctor
+
+    with plain_messages():
+        is_well = doctor(make_console(), device, fast)
+    if not is_well:
+        raise typer.Exit(CRASHED)
 
 
 @app.command()

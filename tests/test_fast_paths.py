@@ -2,10 +2,13 @@
 
 import json
 import random
-from itertools import cycle
+from collections import Counter
+from itertools import count, cycle
 from pathlib import Path
+from unittest.mock import Mock
 
 import graph_stand_in
+import numpy as np
 import pytest
 import torch
 from helpers import (
@@ -24,11 +27,16 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import fedbench
+from fedbench.engine import hardware, precision
+from fedbench.engine.batches import in_batches
 from fedbench.engine.clipping import AdaptiveClipping
 from fedbench.engine.fast import fast_paths, graphs
+from fedbench.engine.fast.batch_sizes import count_passes
 from fedbench.engine.fast.small_maps import as_matrix_products
 from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.trainer import LocalTrainer
 from fedbench.registry.lookup import Registry
+from fedbench.spec.recipe import Train
 from fedbench.store.folders import RunFolder
 
 # These need more clients than the tests' three, and none of them changes a step.
@@ -39,6 +47,11 @@ ALGORITHMS = [
     *("control-variates", "sharpness", "penalty-in-the-loss", "assigned-parameters"),
 ]
 FAMILIES = ["resnet", "vit", "swin", "convnext", "fedconv"]
+MANY_SIZES = {
+    "datasets": [
+        {"name": "digits", "limit": 150, "partition": {"name": "dirichlet", "clients": 12}}
+    ]
+}
 RECIPES = {
     "sgd": {"clients_per_round": 2, "warmup_rounds": 1, "clip_norm": 1, "mixup": 0.5, "agc": 0.1},
     "adamw": {"optimizer": "adamw", "lr": 0.01, "weight_decay": 0.05, "weight_decay_on": "weights"},
@@ -122,7 +135,8 @@ def test_a_compiled_model_trains_in_forks_to_the_same_bits(sweep):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_takes_the_fast_paths(sweep, family, device):
-    fast = "small-maps,channels-last" + ",graph,streams" * (device == "cuda")
+    fast = "aligned," * (family == "swin") + "small-maps,channels-last"
+    fast += ",graph,streams" * (device == "cuda")
     train = {"rounds": 1, "lr": 1e-3, "batch_size": 16}
     model = [{"name": family, "size": "nano"}]
     assert_as_eager(sweep, fast, 1e-4, architectures=model, train=train, device=device)
@@ -225,7 +239,11 @@ def test_a_graph_does_not_freeze_what_an_algorithm_reads(sweep, attribute):
 @pytest.mark.parametrize(
     ("changes", "path", "reason"),
     [
-        ({"train": {"precision": "fp16"}}, "graph", "use bf16"),
+        (
+            {"train": {"batch_size": 64, "local_epochs": 2, "clients_per_round": 2}} | MANY_SIZES,
+            "graph",
+            "too many sizes",
+        ),
         ({"train": {"micro_batch_size": 4}}, "graph", "micro-batches"),
         ({"architectures": [{"name": "net", "dropout": 0.3}]}, "streams", "random layers"),
     ],
@@ -236,6 +254,80 @@ def test_recipes_that_graphs_cannot_take(sweep, changes, path, reason):
     assert reason in declined("out")[path]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_graph_serves_the_sizes_of_small_clients(sweep, device):
+    """No client fills a batch."""
+    replays = graph_stand_in.Recording.replays
+    assert_as_eager(sweep, "graph", train={"batch_size": 64}, device=device)
+    assert device == "cuda" or graph_stand_in.Recording.replays == replays + 3 + 3 * 3
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_graph_lowers_the_loss_scale_as_eager_does(sweep, monkeypatch, device):
+    monkeypatch.setattr(precision, "INITIAL_SCALE", 2.0**20)  # The first steps overflow.
+    assert_as_eager(sweep, "graph", train={"precision": "fp16", "rounds": 5}, device=device)
+
+
+@given(
+    st.lists(st.integers(1, 30), min_size=1, max_size=4),
+    st.fixed_dictionaries(
+        {
+            "batch_size": st.integers(1, 12),
+            "micro_batch_size": st.none() | st.integers(1, 12),
+            "local_epochs": st.integers(1, 3),
+            "local_steps": st.none() | st.integers(1, 9),
+            "drop_last": st.booleans(),
+        }
+    ),
+)
+def test_counted_passes_are_those_that_a_trainer_makes(sizes, keys):
+    train = Train(**keys)
+    trainer = LocalTrainer(None, None, None, train, Mock(), 0)
+    batches = [batch for size in sizes for batch, _ in trainer.batches(1, 0, np.arange(size))]
+    made = Counter(len(part) for each in batches for part in in_batches(each, train.images_at_once))
+    assert count_passes(train, sizes) == made
+
+
+def test_streams_are_declined_without_room_or_with_another_result(sweep, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(hardware, "free_memory", lambda _: 1000)
+        sweep("full", fast="streams")
+    assert "no room" in declined("full")["streams"]
+
+    scales = count(1)
+
+    @fedbench.architecture("unlike")
+    def unlike(num_classes):
+        model, scale = nn.Sequential(nn.Flatten(), nn.Linear(108, num_classes)), next(scales)
+        model.register_forward_hook(lambda _, __, logits: logits * scale)
+        return model
+
+    sweep("unlike", fast="streams", architectures=["unlike"])
+    assert "differ" in declined("unlike")["streams"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_layer_norm_of_swin_gets_aligned_weights(sweep, monkeypatch, device):
+    offsets, layer_norm = [], torch.layer_norm
+
+    def watched(x, shape, weight, bias, *rest):
+        offsets.append((weight.data_ptr() % 16, bias.data_ptr() % 16))
+        return layer_norm(x, shape, weight, bias, *rest)
+
+    @fedbench.algorithm("watcher")
+    class Watcher(fedbench.Algorithm):
+        def compute_gradient(self, visit, batch):
+            with monkeypatch.context() as patch:
+                patch.setattr(torch, "layer_norm", watched)
+                super().compute_gradient(visit, batch)
+
+    changes = {"architectures": [{"name": "swin", "size": "nano"}], "algorithms": ["watcher"]}
+    for fast in ("none", "aligned"):
+        offsets.clear()
+        sweep(fast=fast, device=device, train={"rounds": 1, "batch_size": 64}, **changes)
+        assert (set(offsets) == {(0, 0)}) == (fast == "aligned")
+
+
 def test_a_graph_without_a_gpu_is_declined(monkeypatch):
     monkeypatch.undo()
     with pytest.raises(graphs.Unsupported, match="needs a GPU"):
@@ -244,7 +336,7 @@ def test_a_graph_without_a_gpu_is_declined(monkeypatch):
 
 def test_paths_are_named_as_users_type_them():
     assert fast_paths.choose_paths("Graph, channels_last", "cpu") == ("channels-last", "graph")
-    assert fast_paths.choose_paths(["auto"], "cuda") == ("features",)  # It changes no kernel.
+    assert fast_paths.choose_paths(["auto"], "cuda") == ("features", "aligned", "channels-last")
     with pytest.raises(fedbench.InputError, match="did you mean 'compile'"):
         fast_paths.choose_paths("compiled", "cpu")
 

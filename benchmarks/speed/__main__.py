@@ -11,7 +11,7 @@ import typer
 
 from benchmarks.speed import peers, summary
 from benchmarks.speed.script import Script
-from benchmarks.speed.timing import Turn, final_loss, take_turn
+from benchmarks.speed.timing import TUNED, Turn, final_loss, take_turn
 from benchmarks.speed.workloads import workloads, write
 from fedbench.engine import hardware
 
@@ -24,7 +24,7 @@ def main(
         list[str] | None, typer.Argument(help=f"Of {', '.join(GROUPS)} and small-sweep.")
     ] = None,
     device: str = "cpu",
-    fast: Annotated[str, typer.Option(help="fedbench's --fast.")] = "auto",
+    fast: Annotated[str, typer.Option(help="Also time fedbench with this --fast.")] = "",
     repeats: Annotated[int, typer.Option(min=1)] = 3,
     only: Annotated[str, typer.Option(help="Workloads with this in their name.")] = "",
     with_peers: Annotated[bool, typer.Option("--peers/--no-peers")] = True,
@@ -47,7 +47,7 @@ def main(
             write(workload, folders[workload.name])
         first = {name: list(map(final_loss, Script.read_all(at))) for name, at in folders.items()}
         for workload in chosen * repeats:
-            for contender in workload.contenders:
+            for contender in (*workload.contenders, *([TUNED] if fast else [])):
                 if with_peers or contender not in peers.REQUIREMENTS:
                     folder, venvs = folders[workload.name], environments.resolve()
                     turns.append(take_turn(workload.name, contender, folder, device, fast, venvs))

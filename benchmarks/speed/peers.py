@@ -1,6 +1,8 @@
 """The other frameworks. Each runs in its own environment, with no network but loopback."""
 
+import importlib.metadata
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -11,7 +13,11 @@ REQUIREMENTS = {
     "pfl": ["pfl==0.6.0"],
     # FedML cannot be imported with later versions of the last two packages.
     "fedml": ["fedml==0.9.6", "setuptools<82", "sentry-sdk<3"],
+    "fluke": ["fluke-fl==0.8.1"],
+    "blazefl": ["blazefl==2.0.3", "tqdm"],
 }
+# This peer is fastest on a Python without the global lock, which cannot share our packages.
+FREE_THREADED = {"blazefl": "python3.14t"}
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -29,23 +35,37 @@ LOOPBACK_ONLY += ['ip link set lo up && exec "$@"', "sh"]
 def python_of(peer: str, environments: Path) -> Path:
     """Return the peer's Python, and install the peer if necessary.
 
-    It sees our packages after its own, so that every contender uses the same torch.
+    Every contender uses the same release of torch. Most see our packages after their own.
     """
     home = environments / peer
     python, installed = home / "bin" / "python", home / "installed.txt"
-    wanted = "\n".join([sys.executable, *REQUIREMENTS[peer]])
-    if not installed.exists() or installed.read_text("utf-8") != wanted:
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+    requirements = REQUIREMENTS[peer] + (_our_releases() if peer in FREE_THREADED else [])
+    wanted = "\n".join([sys.executable, *requirements])
+    if installed.exists() and installed.read_text("utf-8") == wanted:
+        return python
+    if not (base := shutil.which(FREE_THREADED.get(peer, sys.executable))):
+        raise SystemExit(
+            f"{peer} needs {FREE_THREADED[peer]} on PATH; install conda-forge's "
+            "python-freethreading, or pass --no-peers"
+        )
+    subprocess.run([base, "-m", "venv", home], check=True)
+    if peer not in FREE_THREADED:
         (packages,) = home.glob("lib/*/site-packages")
         (packages / "base.pth").write_text("\n".join(site.getsitepackages()), "utf-8")
-        install = ["-m", "pip", "install", "--quiet", "--no-warn-conflicts", *REQUIREMENTS[peer]]
-        subprocess.run([python, *install], check=True)
-        installed.write_text(wanted, "utf-8")
+    install = ["-m", "pip", "install", "--quiet", "--no-warn-conflicts", *requirements]
+    subprocess.run([python, *install], check=True)
+    installed.write_text(wanted, "utf-8")
     return python
+
+
+def _our_releases() -> list[str]:
+    names = ("torch", "torchvision", "timm")
+    return [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in names]
 
 
 def isolated(command: list[str], scratch: Path) -> tuple[list[str], dict[str, str]]:
     # Without this file Ray asks cloud metadata addresses as it starts, whatever else is off.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}", "ascii")
     own = {"PATH": os.environ["PATH"], "HOME": str(scratch), "RAY_TMPDIR": str(scratch)}
+    own["PYTHON_GIL"] = "0"  # Or a library that is not marked as safe would turn the lock on.
     return [*LOOPBACK_ONLY, *command], own | NO_TELEMETRY

@@ -24,6 +24,7 @@ class Script:
 
     folder: Path  # It holds the pixels and the initial weights.
     run_id: str
+    labels: list[str]  # These are the architecture's and the algorithm's.
     architecture: dict[str, Any]
     algorithm: dict[str, Any]
     train: dict[str, Any]

@@ -20,6 +20,7 @@ from benchmarks.speed.clock import TICKS
 from benchmarks.speed.script import Script
 
 ROOT = Path(__file__).resolve().parents[2]
+TUNED = "fedbench, tuned"  # It takes the fast paths that were asked for, TF32 and the autotuner.
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,13 @@ def take_turn(
         scratch, environment = Path(name), dict(os.environ)
         module = "bare" if contender == "bare" else f"on_{contender}"
         program = f"benchmarks.speed.contenders.{module}"
-        if contender == "fedbench":
+        if is_ours := contender in ("fedbench", TUNED):
             command = [sys.executable, "-m", "fedbench", "sweep", str(folder / "spec.yaml")]
-            command += ["--out", "out", "--device", device, "--fast", fast]
+            command += ["--out", "out", "--device", device]
+            if contender == TUNED:
+                command += ["--fast", fast, "--set", "train.deterministic=false"]
+                if scripts[0].train["precision"] == "fp32":
+                    command += ["--set", "train.precision=tf32"]
         elif contender == "bare":
             command = [sys.executable, "-m", program, str(folder), device]
         else:
@@ -53,9 +58,10 @@ def take_turn(
         started, ended, memory = _watch(command, environment | {"PYTHONPATH": search_path}, scratch)
 
         fast_paths = ""
-        if contender == "fedbench":
+        if is_ours:
             results = fedbench.load(scratch / "out")
-            weights = [results.weights(script.run_id) for script in scripts]
+            ids = results.runs.set_index(["architecture_label", "algorithm_label"]).run_id
+            weights = [results.weights(ids.loc[tuple(script.labels)]) for script in scripts]
             fast_paths = "; ".join(results.runs.fast_paths.unique())
         else:
             weights = [torch.load(scratch / f"{script.run_id}.pt") for script in scripts]

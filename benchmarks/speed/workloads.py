@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import yaml
 
+from benchmarks.speed import peers
 from benchmarks.speed.script import CLASSES
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.planning.run_settings import PlannedRun
@@ -51,7 +52,7 @@ class Workload:
 
 
 def workloads(group: str, device: str) -> Iterator[Workload]:
-    everyone = ("bare", "flower", "pfl", "fedml", "fedbench") if device == "cpu" else None
+    everyone = ("bare", *peers.REQUIREMENTS, "fedbench") if device == "cpu" else None
     recipe = SGD | {"rounds": 4, "clients_per_round": 50, "batch_size": 10, "lr": 0.05}
     a = Workload("A", [{"name": "cnn"}], recipe, clients=1000, images_each=50)
     match group:
@@ -145,6 +146,7 @@ def _script(run: PlannedRun) -> dict[str, Any]:
 
     return {
         "run_id": run.record.run_id,
+        "labels": [run.record.labels.architecture, run.record.labels.algorithm],
         **{kind: run.record.settings[kind] for kind in ("architecture", "algorithm", "train")},
         "clients": len(clients),
         "rounds": [visits(number) for number in range(1, run.train.rounds + 1)],

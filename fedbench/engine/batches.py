@@ -1,6 +1,6 @@
 """Batches for a model, from uint8 pixels that stay on the device when they fit."""
 
-import gc
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from fedbench.data.augment.draws import send
 from fedbench.data.dataset import Dataset, Indices, Pixels
 from fedbench.data.partitions.partition import Partition
 from fedbench.engine.losses import balancing_weights
+from fedbench.engine.pixels import MEMORY_SHARE, is_uploaded, keep_pixels
 from fedbench.spec.recipe import Train
 
 DEFAULT_MEAN = DEFAULT_STD = [0.5, 0.5, 0.5]
 # An evaluation batch has about this many pixels.
 EVALUATION_PIXELS = {"cpu": 128 * 32 * 32, "cuda": 1024 * 32 * 32}
-UPLOAD_BYTES = 2**28
 
 
 class TrainingBatch(NamedTuple):
@@ -29,38 +29,30 @@ class TrainingBatch(NamedTuple):
 
 
 class _Split:
-    """A data split. Pixels go to the GPU, or stay in place, even in a file larger than memory."""
-
     def __init__(self, pixels: Pixels, labels: Indices, device: torch.device, upload: bool) -> None:
-        self._device, self._labels = device, torch.tensor(labels, device=device)
-        self._pixels: Pixels | Tensor = pixels
-        if upload:
-            self._pixels = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
-            size = max(1, UPLOAD_BYTES // pixels[0].nbytes)
-            for start in range(0, len(pixels), size):
-                self._pixels[start : start + size] = torch.tensor(pixels[start : start + size])
+        self.pixels, self._labels = keep_pixels(pixels, device, upload), labels
 
     def take(self, chosen: Indices) -> tuple[Tensor, Tensor]:
         """Return NCHW images with values from 0 to 1, and their labels."""
-        index = torch.from_numpy(chosen).to(self._device, non_blocking=True)
-        if isinstance(self._pixels, Tensor):
-            pixels = self._pixels[index]
-        else:
-            pixels = torch.from_numpy(self._pixels[chosen]).to(self._device, non_blocking=True)
-        return pixels.permute(0, 3, 1, 2).contiguous() / 255, self._labels[index]
+        images = self.pixels.take(chosen).permute(0, 3, 1, 2).contiguous() / 255
+        return images, send_labels(self._labels[chosen], images.device)
 
 
 class BatchLoader:
     def __init__(
-        self, data: Dataset, train: Train, device: torch.device, clients: Partition | None = None
+        self,
+        data: Dataset,
+        train: Train,
+        device: torch.device,
+        clients: Partition | None = None,
+        memory_share: float = MEMORY_SHARE,
     ) -> None:
-        self.data, self._recipe = data, train
+        self.data, self._recipe, self._device = data, train, device
         self._styles = clients.styles if clients else None
         if clients and self._styles is not None:
             self._owners = clients.owners(len(data.y_train))
-        upload = _fits_on_gpu(data.x_train.nbytes + data.x_test.nbytes, device)
+        upload = is_uploaded(data, device, memory_share)
         self.train_labels = clients.labels_as_held(data) if clients else data.y_train
-        self._true_labels = torch.tensor(data.y_train, device=device)
         self._train = _Split(data.x_train, self.train_labels, device, upload)
         self._test = _Split(data.x_test, data.y_test, device, upload)
         self.shape = (train.image_size, train.image_size) if train.image_size else data.image_shape
@@ -77,6 +69,14 @@ class BatchLoader:
         self.test_batches = in_batches(np.arange(len(data.y_test)), size)
         self.test_batch_count = len(self.test_batches)
 
+    def expect_training(self, batches: Iterable[Indices]) -> None:
+        """Announce the next batches, so that they can be read ahead."""
+        size = self._recipe.images_at_once
+        self._train.pixels.expect(part for batch in batches for part in in_batches(batch, size))
+
+    def expect_tests(self, indices: Iterable[int]) -> None:
+        self._test.pixels.expect(self.test_batches[index] for index in indices)
+
     def training_batch(self, chosen: Indices, rng: Generator) -> TrainingBatch:
         recipe, (images, labels) = self._recipe, self._take(chosen)
         images, targets = self._augmented(images, rng), labels
@@ -88,7 +88,9 @@ class BatchLoader:
 
     def server_batch(self, chosen: Indices, rng: Generator) -> tuple[Tensor, Tensor]:
         """The server's images are not mixed, and no client has mislabelled them."""
-        return self._augmented(self._take(chosen)[0], rng), self._true_labels[chosen]
+        return self._augmented(self._take(chosen)[0], rng), send_labels(
+            self.data.y_train[chosen], self._device
+        )
 
     def _augmented(self, images: Tensor, rng: Generator) -> Tensor:
         augment = self._recipe.augment
@@ -148,10 +150,5 @@ def in_batches(examples: Indices, size: int) -> list[Indices]:
     return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
-def _fits_on_gpu(size: int, device: torch.device) -> bool:
-    """Tell whether the data fits in half of the GPU's free memory. The model gets the rest."""
-    if device.type != "cuda":
-        return False
-    gc.collect()  # Otherwise this worker's previous run would count as memory in use.
-    torch.cuda.empty_cache()
-    return size < torch.cuda.mem_get_info(device)[0] / 2
+def send_labels(labels: Indices, device: torch.device) -> Tensor:
+    return torch.from_numpy(labels).to(device, non_blocking=True)

@@ -116,6 +116,7 @@ class ClientWorker:
         trainer, outputs, losses = self.trainer, [], []
         self.model.load(given.weights)
         self.model.module.eval()
+        trainer.loader.expect_tests(given.batches)
         for batch in given.batches:
             reseed(trainer.seed, "evaluation", given.round_index, batch)
             images, labels = trainer.loader.test_batch(batch, given.style_client)

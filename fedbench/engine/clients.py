@@ -10,7 +10,7 @@ from fedbench.data.partitions.partition import Partition
 from fedbench.engine.messages import ClientState
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.utils.hashing import seeded_rng
-from fedbench.utils.tensors import Tensors
+from fedbench.utils.tensors import Tensors, copies
 
 
 class ClientStates(Protocol):
@@ -19,6 +19,13 @@ class ClientStates(Protocol):
     def __iter__(self) -> Iterator[int]: ...
     def get(self, client: int, /) -> Tensors | None: ...
     def __setitem__(self, client: int, state: Tensors, /) -> None: ...
+
+
+class StatesInMemory(dict[int, Tensors]):
+    """These are for a short run that has no checkpoint."""
+
+    def __setitem__(self, client: int, state: Tensors) -> None:
+        super().__setitem__(client, copies(state))
 
 
 class Clients:

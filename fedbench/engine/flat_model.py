@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from fedbench.engine.norms import Units
 from fedbench.models.state_dicts import is_frozen, names_in, tensors_of
 from fedbench.utils.tensors import as_real, cpu_copies
 
@@ -78,6 +79,10 @@ class FlatModel:
 
     def split(self, vector: Tensor) -> tuple[Tensor, ...]:
         return _views(vector, self.parameters)
+
+    @cached_property
+    def units(self) -> Units:
+        return Units(self.parameters, self.device)
 
     @cached_property
     def shared_positions(self) -> dict[str, Tensor]:

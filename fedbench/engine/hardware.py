@@ -1,12 +1,13 @@
 """The device, the number of workers, and the record of what a run was computed with."""
 
+import gc
 import importlib.metadata
 import json
+import math
 import os
 import platform
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +15,6 @@ import torch
 
 from fedbench.registry.plugins import BUILTIN
 from fedbench.utils.errors import InputError, unknown
-from fedbench.utils.randomness import restoring_generators, restoring_torch_settings
 from fedbench.version import __version__
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -29,9 +29,7 @@ def choose_device(asked: str, gpus: int, lack: str) -> str:
     if asked not in DEVICES:
         raise InputError(unknown("device", asked, DEVICES), "device")
     if asked == "cuda" and not gpus:
-        raise InputError(
-            f"cuda was asked for, but {lack}; check the driver, or choose cpu", "device"
-        )
+        raise InputError(f"cuda was asked for, but {lack}. Or choose cpu", "device")
     return "cuda" if gpus else "cpu"
 
 
@@ -43,20 +41,18 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@contextmanager
-def repeatable(device: torch.device, threads: int) -> Iterator[None]:
-    """Pin the settings that affect floating-point rounding, and restore them afterwards."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with (
-            restoring_generators(device),
-            restoring_torch_settings(),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        ):
-            yield
-    finally:
-        torch.set_num_threads(before)
+def cpu_has_bf16() -> bool:
+    """Other CPUs emulate bf16, many times more slowly."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def free_memory(device: torch.device) -> float:
+    """Return a GPU's free bytes. Other devices have no limit that we keep to."""
+    if device.type != "cuda":
+        return math.inf
+    gc.collect()  # Otherwise this worker's previous run would count as memory in use.
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def reset_peak_memory(device: torch.device) -> None:

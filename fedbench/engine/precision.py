@@ -36,12 +36,16 @@ class LossScale:
     def copy(self) -> "LossScale":
         return LossScale(self.scale.clone(), self.clean_steps.clone())
 
+    def load(self, other: "LossScale") -> None:
+        self.scale.copy_(other.scale)
+        self.clean_steps.copy_(other.clean_steps)
+
     def observe(self, gradient: Tensor) -> Tensor:
-        """Update the scale. Return 1 if the step must be skipped, and 0 otherwise."""
+        """Update the scale in place. Return 1 if the step must be skipped, and 0 otherwise."""
         overflowed = ~gradient.isfinite().all()
         grows = ~overflowed & (self.clean_steps + 1 >= CLEAN_STEPS_TO_GROW)
-        self.scale = self.scale * torch.where(overflowed, 0.5, torch.where(grows, 2.0, 1.0))
-        self.clean_steps = torch.where(overflowed | grows, 0.0, self.clean_steps + 1)
+        self.scale.mul_(torch.where(overflowed, 0.5, torch.where(grows, 2.0, 1.0)))
+        self.clean_steps.add_(1).masked_fill_(overflowed | grows, 0)
         return overflowed.float()
 
     def after(self, cohort: Sequence["LossScale"]) -> "LossScale":

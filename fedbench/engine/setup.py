@@ -15,6 +15,7 @@ from fedbench.engine.client import ClientWorker
 from fedbench.engine.clients import ClientStates
 from fedbench.engine.federation import Federation
 from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.pixels import MEMORY_SHARE
 from fedbench.engine.trainer import LocalTrainer
 from fedbench.metrics.catalog import ACCURACY, Metric
 from fedbench.models.model_spec import ModelSpec
@@ -55,6 +56,7 @@ class RunSetup:
     scoring: Scoring
     frozen: tuple[str, ...] = ()
     is_guarded: bool = True  # `fedbench.check` lets faults through, so as to list them all.
+    memory_share: float = MEMORY_SHARE
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -76,7 +78,7 @@ class RunSetup:
         )
 
     def build_federation(self, data: Dataset, client_states: ClientStates) -> Federation:
-        loader = BatchLoader(data, self.train, self.device, self.partition)
+        loader = BatchLoader(data, self.train, self.device, self.partition, self.memory_share)
         plugged = {each.metric.column: each for each in self.scoring.plugged}
         worker = self.build_worker(loader)
         return Federation(worker, data, self.partition, client_states, plugged, self.build_model)

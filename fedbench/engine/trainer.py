@@ -38,6 +38,8 @@ class Phase(NamedTuple):
 
 
 FIRST_PHASE = Phase()
+# A recorded step takes a batch, a learning rate and a loss scale, and returns the loss.
+Replay = Callable[[TrainingBatch, float, LossScale | None], Tensor]
 
 
 class PlainStep(Algorithm):
@@ -59,8 +61,7 @@ class LocalTrainer:
     loader: BatchLoader
     seed: int
     is_guarded: bool = True  # A visit that writes to what it received is then an error.
-    # Each batch size may have a recorded step, which maps a batch and a learning rate to a loss.
-    replays: dict[int, Callable[[TrainingBatch, float], Tensor]] = field(default_factory=dict)
+    replays: dict[int, Replay] = field(default_factory=dict)  # The key is a batch size.
     trained: Tensor | None = None  # With this mask, only some of the weights move.
     batch_class: ClassVar[type[Batch]] = Batch
 
@@ -95,7 +96,9 @@ class LocalTrainer:
         for epoch, done in enumerate(range(0, steps, per_epoch)):
             rng = seeded_rng(self.seed, f"batches{phase.name}", round_index, client, epoch)
             batches = in_batches(rng.permutation(examples), self.recipe.batch_size)
-            for batch in batches[: min(per_epoch, steps - done)]:
+            batches = batches[: min(per_epoch, steps - done)]
+            self.loader.expect_training(batches)
+            for batch in batches:
                 yield batch, rng
 
     @torch.no_grad()
@@ -121,7 +124,7 @@ class LocalTrainer:
         loss_scale: LossScale | None,
     ) -> Tensor:
         if replay := self.replays.get(len(batch)):
-            return replay(self.loader.training_batch(batch, rng), visit.lr)
+            return replay(self.loader.training_batch(batch, rng), visit.lr, loss_scale)
         loss = self._accumulate(visit, batch, rng, loss_scale)
         self.update(visit, optimizer_state, loss_scale)
         return loss

@@ -74,6 +74,7 @@ class ActiveVisit:
             swap=self._swap,
             outputs=lambda: trainer.outputs(given.indices),
             log=self.log.add,
+            norms=lambda vector: model.units.parameter_norms(vector),
         )
 
     def __enter__(self) -> Visit:

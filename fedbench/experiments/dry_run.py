@@ -3,10 +3,15 @@
 from rich.console import Console
 from rich.filesize import decimal
 
-from fedbench.experiments.estimate import estimate
+from fedbench.engine import hardware
+from fedbench.experiments.estimate import Estimate, estimate
+from fedbench.experiments.probe import bf16_speed_up
 from fedbench.experiments.sweep import Sweep
 from fedbench.report.terminal import print_table
 from fedbench.utils.text import count, duration
+
+# Another precision is suggested only for so long a sweep, and so large a gain.
+LONG_SECONDS, WORTHWHILE_SPEED_UP = 600, 1.2
 
 
 def print_preview(console: Console, planned: Sweep) -> None:
@@ -35,7 +40,8 @@ def _print_estimate(console: Console, planned: Sweep) -> None:
     with console.status("timing a few steps"):
         found = estimate(planned)
         with_flips = estimate(planned, only_flips=True) if found.is_slowed_by_augmentation else None
-    memory = "GPU memory" if planned.device == "cuda" else "memory"
+        advice = _advice_on_bf16(planned, found)
+    memory = "memory on each GPU" if planned.device == "cuda" else "memory"
     lines = [
         "",
         f"To train {count(len(planned.missing), 'run')}: about "
@@ -53,8 +59,22 @@ def _print_estimate(console: Console, planned: Sweep) -> None:
         lines.append(
             f"{count(found.guessed, 'run')} counted at the mean of the models that were timed."
         )
-    for line in (*lines, *found.problems):
+    for line in (*lines, *advice, *found.problems):
         console.print(line, soft_wrap=True)
+
+
+def _advice_on_bf16(planned: Sweep, found: Estimate) -> list[str]:
+    if planned.device != "cpu" or not hardware.cpu_has_bf16() or found.seconds < LONG_SECONDS:
+        return []
+    run = max(planned.missing, key=lambda run: found.seconds_of.get(run.record.run_id, 0))
+    if run.train.precision != "fp32":
+        return []
+    if (speed_up := bf16_speed_up(run, planned.fast)) < WORTHWHILE_SPEED_UP:
+        return []
+    return [
+        f"This CPU has bf16. With --set train.precision=bf16, {run.record.labels.architecture} "
+        f"trains about {speed_up:.1f} times as fast. Results change a little, and runs get new ids."
+    ]
 
 
 def _rough(seconds: float) -> str:

@@ -7,11 +7,13 @@ from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 import psutil
+import torch
 
 from fedbench.engine import hardware, optimizers
 from fedbench.engine.fast.feature_cache import FeatureCache
 from fedbench.engine.fast.forks import can_fork
 from fedbench.engine.fast.frozen_features import AUGMENTED, needed_hashes
+from fedbench.engine.pixels import MEMORY_SHARE, is_uploaded
 from fedbench.experiments.features import features_key
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.probe import Costs, Probed, probe
@@ -35,12 +37,13 @@ STEP_HOOKS = {"compute_gradient", "adjust_gradient"}
 @dataclass
 class Estimate:
     seconds: float = 0.0
-    memory: float = 0.0  # This is the memory of the training device.
+    memory: float = 0.0  # This is the host's memory, or that of each GPU.
     disk: float = 0.0
     guessed: int = 0  # This counts the runs whose models there was no time to probe.
     problems: list[str] = field(default_factory=list)
     features: int = 0  # The frozen layers are still to be computed for this many images.
     is_slowed_by_augmentation: bool = False
+    seconds_of: dict[str, float] = field(default_factory=dict)  # The key is a run's id.
 
 
 def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
@@ -56,6 +59,7 @@ def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
     threads = max((run.train.threads for run in runs), default=1)
     slots = hardware.gpus() if sweep.device == "cuda" else max(1, hardware.cores() // threads)
     places = min(workers, slots)  # Any further workers only take turns.
+    at_once = sweep.runs_on_a_gpu if sweep.device == "cuda" else workers
     known: dict[object, Probed | None] = {}
     cached: dict[object, tuple[PlannedRun, Probed]] = {}
     deadline = time.monotonic() + MAX_PROBING_SECONDS
@@ -84,11 +88,16 @@ def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
         seconds = _seconds(run, costs, sizes, cohort, rounds_done[run.record.run_id])
         width = cohort if sweep.workers and can_fork(sweep.device, run.train.threads) else 1
         result.seconds, processes = result.seconds + seconds, processes + width
+        result.seconds_of[run.record.run_id] = seconds
         longest = max(longest, seconds / min(width, places))
         collected = COPIES_IN_AGGREGATE * cohort if "aggregate" in own_hooks(algorithm) else 0
-        memories.append(_memory(run, costs, sizes, sweep.device, collected))
+        memories.append(_memory(run, costs, sizes, collected))
+        if sweep.device == "cpu":
+            memories[-1] += WORKER_BYTES + _held_states(run, len(sizes))
+        elif is_uploaded(run.data, torch.device(sweep.device), MEMORY_SHARE / at_once):
+            memories[-1] += run.data.x_train.nbytes + run.data.x_test.nbytes
     result.seconds = max(longest, result.seconds / max(min(places, processes), 1))
-    result.memory = min(workers, processes) * max(memories, default=0)
+    result.memory = min(at_once, processes) * max(memories, default=0)
     if sweep.device == "cpu":
         result.memory += psutil.Process().memory_info().rss
     result.disk = sweep.checkpoint_bytes() + _stored_bytes(sweep.missing)
@@ -139,15 +148,15 @@ def _seconds(run: PlannedRun, costs: Costs, sizes: list[int], cohort: int, done:
     return visits + tests * models * len(run.data.y_test) * costs.test_image
 
 
-def _memory(run: PlannedRun, costs: Costs, sizes: list[int], device: str, collected: int) -> float:
+def _memory(run: PlannedRun, costs: Costs, sizes: list[int], collected: int) -> float:
     vectors = VECTORS_IN_TRAINING + collected + len(optimizers.state_vectors(run.train))
     images = min(run.train.images_at_once, max(sizes))
-    training = 4 * (run.model.parameters + vectors * run.model.trained_parameters)
-    training += images * costs.activation_bytes
-    if device == "cuda":
-        return training + run.data.x_train.nbytes + run.data.x_test.nbytes
-    kept = run.client_bytes * len(sizes)
-    return training + WORKER_BYTES + kept * are_held(len(sizes), run.client_bytes)
+    values = run.model.parameters + vectors * run.model.trained_parameters
+    return 4 * values + images * costs.activation_bytes
+
+
+def _held_states(run: PlannedRun, clients: int) -> int:
+    return run.client_bytes * clients if are_held(clients, run.client_bytes) else 0
 
 
 def _stored_bytes(runs: Sequence[PlannedRun]) -> int:

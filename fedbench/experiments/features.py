@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Callable, Iterable
 
-from fedbench.engine import hardware
 from fedbench.engine.fast.fast_paths import FEATURES
 from fedbench.engine.fast.frozen_features import FrozenFeatures
 from fedbench.engine.fast.parity import Unsupported
+from fedbench.engine.kernels import repeatable
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.workers.job import Job
 from fedbench.utils.errors import InputError
@@ -25,7 +25,7 @@ def compute_features(runs: Iterable[PlannedRun], job_of: Callable[[PlannedRun], 
         if FEATURES not in job.setup.fast_paths or job.setup.device.type != "cpu":
             continue
         try:
-            with hardware.repeatable(job.setup.device, run.train.threads):
+            with repeatable(job.setup.device, run.train):
                 trainer = job.federation({}).worker.trainer
                 FrozenFeatures(job.setup, trainer).trainer(title=label)
         except Unsupported as reason:

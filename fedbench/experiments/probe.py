@@ -13,12 +13,13 @@ import torch
 
 from fedbench.data.dataset import Dataset, Indices
 from fedbench.data.partitions.partition import Partition
-from fedbench.engine import hardware
 from fedbench.engine.client import ClientWorker
-from fedbench.engine.fast.fast_paths import FEATURES, FOR_CONVOLUTIONS, FastPaths
+from fedbench.engine.fast.fast_paths import FEATURES, SIMPLE, FastPaths
 from fedbench.engine.fast.frozen_features import FrozenFeatures, check_input_repeats
 from fedbench.engine.fast.parity import Unsupported
+from fedbench.engine.kernels import repeatable
 from fedbench.engine.messages import ClientInput
+from fedbench.engine.precision import autocast
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.workers.job import Job
 from fedbench.models.measures import saved_activation_bytes
@@ -65,8 +66,8 @@ def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Probed:
         # Features are cached by the frozen weights. Nothing else needs the real ones.
         model=run.model if run.frozen else replace(run.model, weights=None),
     )
-    quick = tuple(name for name in fast if name in FOR_CONVOLUTIONS)
-    with tempfile.TemporaryDirectory() as folder, hardware.repeatable(device, run.train.threads):
+    quick = tuple(name for name in fast if name in SIMPLE)
+    with tempfile.TemporaryDirectory() as folder, repeatable(device, run.train):
         job = Job.stage(miniature, RunFolder(Path(folder)), Path(folder), device_name, quick)
         federation = job.federation({})
         worker, given, declined = federation.worker, federation.largest_client_input(), ""
@@ -85,6 +86,19 @@ def probe(run: PlannedRun, device_name: str, fast: tuple[str, ...]) -> Probed:
                 return Probed(costs, features.folder)
         with FastPaths(job.setup, federation) as paths:
             return Probed(_measure(paths.worker, given, np.arange(size)), None, declined)
+
+
+def bf16_speed_up(run: PlannedRun, fast: tuple[str, ...]) -> float:
+    """Return how many times as fast a step is on this CPU in bf16, or 0 if it fails there."""
+    mixed = replace(run, train=run.train.model_copy(update={"precision": "bf16"}))
+    try:
+        before, after = (probe(each, "cpu", fast).costs for each in (run, mixed))
+    except Exception:  # A plug-in may need float32.
+        return 0
+    images = run.train.batch_size
+    return (images * before.training_image + before.step) / (
+        images * after.training_image + after.step
+    )
 
 
 def _seconds(action: Callable[[], object], device: torch.device) -> float:
@@ -112,6 +126,8 @@ def _measure(worker: ClientWorker, given: ClientInput, images: Indices) -> Costs
 
     active = worker.begin_visit(given)
     visit, optimizer = active.visit, active.optimizer
+    with autocast(model.device, trainer.recipe.precision):
+        activation_bytes = saved_activation_bytes(model.module, trainer.loader.shape)
     model.module.train()
     return Costs(
         training_image=seconds(gradient) / size,
@@ -119,5 +135,5 @@ def _measure(worker: ClientWorker, given: ClientInput, images: Indices) -> Costs
         # Sending the weights costs as much as loading them.
         visit=2 * seconds(lambda: worker.begin_visit(given)),
         test_image=seconds(predict) / size,
-        activation_bytes=saved_activation_bytes(model.module, trainer.loader.shape),
+        activation_bytes=activation_bytes,
     )

@@ -58,7 +58,7 @@ def sweep(
         device: "auto", "cpu" or "cuda". "auto" uses a GPU if there is one.
         workers: How many runs or clients train at once. 0 trains in this process. The default
             follows the number of cores or GPUs.
-        fast: The fast paths to use: "auto", "none", "all", or any of "features",
+        fast: The fast paths to use: "auto", "none", "all", or any of "features", "aligned",
             "small-maps", "channels-last", "compile", "graph" and "streams".
         runs_per_gpu: How many runs train at once on each GPU.
         ray: The Ray cluster to train on: "HOST:PORT", "auto" or "local". By default Ray is not
@@ -109,6 +109,7 @@ class Sweep:
         self._listed = first  # Other shards' runs are listed too, so tables show what is missing.
         self._select(self._shard.of(first) if self._shard else first)
         self.workers = pool.choose_size(max((run.train.threads for run in self.runs), default=1))
+        self.runs_on_a_gpu = pool.runs_on_a_gpu(self.workers)
 
     def summary(self) -> str:
         missing, waiting = len(self.missing), len(self.plan.waiting)

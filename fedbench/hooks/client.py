@@ -57,6 +57,7 @@ class Visit(AssignedInPlace):
             dropout or gradient. It returns their `features`, `logits` and `labels`.
         log: `log(name, value)` adds a number to the run's curves, as a mean over the calls and
             over the clients.
+        norms: `norms(vector)` gives each value the norm of its parameter's part of the vector.
     """
 
     model: nn.Module
@@ -77,6 +78,7 @@ class Visit(AssignedInPlace):
     swap: Callable[[str], None] = unavailable
     outputs: Callable[[], Outputs] = unavailable
     log: Callable[[str, float | Tensor], None] = unavailable
+    norms: Callable[[Tensor], Tensor] = unavailable
 
     @cached_property
     def num_classes(self) -> int:

@@ -35,7 +35,7 @@ def count_macs(model: nn.Module, shape: tuple[int, int]) -> int:
 
 
 def saved_activation_bytes(model: nn.Module, shape: tuple[int, int]) -> int:
-    """Return the bytes that autograd saves for the backward pass of one image, in float32."""
+    """Return the bytes that autograd saves for the backward pass of one image."""
 
     def saved(batch_size: int) -> int:
         storages: dict[int, torch.UntypedStorage] = {}

@@ -187,7 +187,7 @@ def load_file(file: Path) -> list[Entry]:
     """Return the entries that a Python file defines. It runs again only if its code changed."""
     if file.suffix != ".py":
         raise InputError(f"{file} is not a Python file; a plug-in's name ends in .py")
-    from fedbench.utils.randomness import restoring_torch_settings  # It imports torch.
+    from fedbench.utils.torch_settings import restoring_torch_settings  # It imports torch.
 
     with plugin_errors(file, f"loading {file.name}"):
         code_digest, entries = _loaded.get(file, ("", []))

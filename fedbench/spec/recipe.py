@@ -100,7 +100,8 @@ class Train(StrictModel):
     mean: PerChannel[float] | None = None
     std: PerChannel[Positive] | None = None
     eval_every: Count = 1
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32"
+    deterministic: Annotated[bool, Added(before=True)] = True
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
 
     @property

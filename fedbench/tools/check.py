@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from fedbench.engine import hardware
 from fedbench.engine.client import ClientWorker
+from fedbench.engine.clients import StatesInMemory
+from fedbench.engine.kernels import repeatable
 from fedbench.engine.messages import ClientInput, ClientResult
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.workers.job import Job
@@ -82,7 +83,7 @@ def check(
             job = Job.stage(run, RunFolder(folder), folder, "cpu", ())
             job = replace(job, setup=replace(job.setup, is_guarded=False))
             faults += _determinism_faults(job)
-            with hardware.repeatable(torch.device("cpu"), job.setup.train.threads):
+            with repeatable(torch.device("cpu"), job.setup.train):
                 faults += _accounting_faults(job)
     if faults:
         raise AssertionError("\n".join(dict.fromkeys(faults)))
@@ -128,7 +129,7 @@ def _result(job: Job) -> object:
 
 def _accounting_faults(job: Job) -> Iterator[str]:
     """Check that a run uses exactly what it declares, since bytes and TMS count only that."""
-    federation = job.federation(_Copies())
+    federation = job.federation(StatesInMemory())
     worker, model = federation.worker, federation.worker.model
     first = {name: each.clone() for name, each in federation.server_state().items()}
     watched: Any = _RecordingExecutor(worker)
@@ -182,8 +183,3 @@ class _RecordingExecutor:
 
 def _changed(before: Tensors, after: Tensors) -> set[str]:
     return {name for name, each in before.items() if not torch.equal(each, after[name])}
-
-
-class _Copies(dict[int, Tensors]):
-    def __setitem__(self, client: int, state: Tensors) -> None:
-        super().__setitem__(client, {name: each.clone() for name, each in state.items()})

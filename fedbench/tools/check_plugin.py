@@ -1,4 +1,4 @@
-"""The plug-in that `fedbench.check` trains an entry with."""
+"""The plug-in that `fedbench.check` and `fedbench doctor` train with."""
 
 import numpy as np
 from torch import nn
@@ -15,13 +15,13 @@ def noise() -> fedbench.Dataset:
 
 
 @fedbench.architecture("fedbench-check")
-def small_net(num_classes: int) -> nn.Module:
+def small_net(num_classes: int, dropout: float = 0.1) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(3, 4, 4, stride=4),
         nn.BatchNorm2d(4),
         nn.Tanh(),
         nn.Flatten(),
-        nn.Dropout(0.1),
+        nn.Dropout(dropout),
         nn.LazyLinear(num_classes),
     )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from rich.console import Console
 
-from fedbench.engine import hardware
+from fedbench.engine.kernels import repeatable
 from fedbench.engine.messages import Diverged
 from fedbench.experiments.planning.planner import plan, planning
 from fedbench.experiments.planning.run_settings import PlannedRun
@@ -84,7 +84,7 @@ def _fedml_arguments(run: PlannedRun) -> Mapping[str, Any]:
 def _row(job: Job, arguments: Mapping[str, Any], tolerance: float) -> tuple[list[str], bool]:
     """Return the run's row of the table, and whether the two engines agree on it."""
     try:
-        with hardware.repeatable(torch.device("cpu"), job.setup.train.threads):
+        with repeatable(torch.device("cpu"), job.setup.train):
             found = _compare(job, arguments)
     except Diverged as cause:
         return ["", "", "", "", f"not compared: {cause}"], False

@@ -1,4 +1,4 @@
-"""The global random generators and settings, which layers and plug-ins use implicitly."""
+"""The global random generators, which layers and plug-ins use implicitly."""
 
 import pickle
 import random
@@ -41,21 +41,3 @@ def restoring_generators(device: torch.device) -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
-
-
-@contextmanager
-def restoring_torch_settings() -> Iterator[None]:
-    """Undo what a plug-in sets for the whole process, which would reach the runs of others."""
-    dtype, precision = torch.get_default_dtype(), torch.get_float32_matmul_precision()
-    is_deterministic = torch.are_deterministic_algorithms_enabled()
-    has_mkldnn = torch.backends.mkldnn.enabled
-    try:
-        with torch.set_grad_enabled(torch.is_grad_enabled()):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
-        if torch.get_float32_matmul_precision() != precision:
-            torch.set_float32_matmul_precision(precision)
-        if torch.are_deterministic_algorithms_enabled() != is_deterministic:
-            torch.use_deterministic_algorithms(is_deterministic)
-        torch.backends.mkldnn.enabled = has_mkldnn

@@ -8,6 +8,7 @@ import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as vision
 
 from fedbench.data.augment.draws import per_image, send
@@ -15,6 +16,7 @@ from fedbench.data.augment.geometry import rotate, warp
 
 LAYERS, CHANCE, FULL_MAGNITUDE, MAGNITUDE_SD = 2, 0.5, 10, 0.5
 GREY = 128 / 255
+SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]]) / 13
 
 # Each image has a level from -1 to 1. An operation that has no direction ignores the sign.
 Levels = NDArray[np.float64]
@@ -38,6 +40,16 @@ def _solarize_add(images: Tensor, levels: Levels) -> Tensor:
 def _enhance(adjust: Callable[[Tensor, float], Tensor], images: Tensor, levels: Levels) -> Tensor:
     """Blend each image towards or away from `adjust(image, 0)`, such as its grey version."""
     return adjust(images, 0).lerp(images, per_image(1 + 0.9 * levels, images)).clamp(0, 1)
+
+
+def _smoothed(images: Tensor, _: float) -> Tensor:
+    """Smooth all but the border. torchvision's version makes the host wait for the GPU."""
+    result, channels = images.clone(), images.shape[1]
+    if min(images.shape[2:]) > 2:
+        kernel = send(SMOOTHING, images).expand(channels, 1, 3, 3)
+        inner = result[..., 1:-1, 1:-1]
+        inner += F.conv2d(images, kernel, groups=channels) - inner
+    return result.clamp_(0, 1)
 
 
 def _shear(axis: int, images: Tensor, levels: Levels) -> Tensor:
@@ -65,7 +77,7 @@ OPERATIONS: dict[str, Callable[[Tensor, Levels], Tensor]] = {
     "ColorIncreasing": partial(_enhance, vision.adjust_saturation),
     "ContrastIncreasing": partial(_enhance, vision.adjust_contrast),
     "BrightnessIncreasing": partial(_enhance, vision.adjust_brightness),
-    "SharpnessIncreasing": partial(_enhance, vision.adjust_sharpness),
+    "SharpnessIncreasing": partial(_enhance, _smoothed),
     "ShearX": partial(_shear, 0),
     "ShearY": partial(_shear, 1),
     "TranslateXRel": partial(_translate, 0),

@@ -10,23 +10,25 @@ from torch import nn
 
 from fedbench.engine import hardware
 from fedbench.engine.client import Executor
+from fedbench.engine.fast.alignment import aligned, misaligned_layers
+from fedbench.engine.fast.batch_sizes import common_sizes
 from fedbench.engine.fast.forks import Forks, can_fork, extra_forks
 from fedbench.engine.fast.forward_paths import channels_last, compiled, small_maps
 from fedbench.engine.fast.frozen_features import FrozenFeatures
 from fedbench.engine.fast.graphs import graphed
 from fedbench.engine.fast.parity import ParityCheck, Unsupported
-from fedbench.engine.fast.streams import Streams
+from fedbench.engine.fast.streams import Streams, copies_that_fit
 from fedbench.engine.federation import Federation
 from fedbench.engine.setup import RunSetup
 from fedbench.registry.kept_state import may_keep_state
 from fedbench.utils.errors import InputError, unknown
 from fedbench.utils.text import first_line
 
-MAX_STREAMS = 8
 FEW_IMAGES, FEW_PIXELS = 8, 8 * 64 * 64  # These are enough to check a convolution.
 
 # Each wraps the worker that the one before it gave.
 _WORKER_PATHS = {
+    "aligned": aligned,
     "small-maps": small_maps,
     "channels-last": channels_last,
     "compile": compiled,
@@ -35,8 +37,11 @@ _WORKER_PATHS = {
 FEATURES = "features"
 NAMES = (FEATURES, *_WORKER_PATHS, "streams")
 FOR_CONVOLUTIONS = ("small-maps", "channels-last")
-# A path that changes the kernels is a default only on a device where it has been measured.
-DEFAULTS = {"cpu": (FEATURES, *FOR_CONVOLUTIONS), "cuda": (FEATURES,)}
+# These depend on neither the batch size nor the algorithm, and take no time to set up.
+SIMPLE = ("aligned", *FOR_CONVOLUTIONS)
+FOR_FIXED_SIZES = ("compile", "graph")
+# On a GPU, the defaults only give every architecture the same layout in memory.
+DEFAULTS = {"cpu": (FEATURES, *FOR_CONVOLUTIONS), "cuda": (FEATURES, "aligned", "channels-last")}
 
 
 def choose_paths(asked: str | Iterable[str], device: str) -> tuple[str, ...]:
@@ -57,6 +62,7 @@ class FastPaths(ExitStack):
         super().__init__()
         self._setup, self._cohort_size = setup, federation.clients.cohort_size
         self.worker = federation.worker
+        self._common_sizes = common_sizes(setup.train, federation.clients.sizes)
         self.taken: list[str] = []
         self.declined: dict[str, str] = {}  # The value says why.
         self._streams: Streams | None = None
@@ -72,6 +78,8 @@ class FastPaths(ExitStack):
         names = [name for name in setup.fast_paths if name != FEATURES]
         if not any(isinstance(layer, nn.Conv2d) for layer in self.worker.model.module.modules()):
             names = [name for name in names if name not in FOR_CONVOLUTIONS]
+        if not misaligned_layers(self.worker):
+            names = [name for name in names if name != "aligned"]
         if names:
             parity = self._parity_check(federation, names)
             for name in names:
@@ -103,21 +111,24 @@ class FastPaths(ExitStack):
 
     def _parity_check(self, federation: Federation, names: Sequence[str]) -> ParityCheck:
         given, size = federation.largest_client_input(), self._setup.train.images_at_once
-        # The paths for convolutions depend on neither the batch size nor the algorithm.
-        if is_simple := set(names) <= set(FOR_CONVOLUTIONS):
+        if is_simple := set(names) <= set(SIMPLE):
             pixels = math.prod(self.worker.trainer.loader.shape)
             size = min(size, FEW_IMAGES, max(2, FEW_PIXELS // pixels))
-        sample = replace(given, indices=given.indices[:size])
-        return ParityCheck(self.worker, sample, with_algorithm=not is_simple)
+        sizes = self._common_sizes if set(names) & set(FOR_FIXED_SIZES) else []
+        samples = [replace(given, indices=given.indices[:each]) for each in sizes or [size]]
+        return ParityCheck(self.worker, samples, with_algorithm=not is_simple)
 
     def _try_path(self, name: str, parity: ParityCheck) -> None:
         with self._declining(name), ExitStack() as attempt:
+            if name in FOR_FIXED_SIZES and not self._common_sizes:
+                raise Unsupported("its batches have too many sizes; try a smaller batch_size")
             if name in _WORKER_PATHS:
-                faster = attempt.enter_context(_WORKER_PATHS[name](self.worker, parity.given))
+                faster = attempt.enter_context(_WORKER_PATHS[name](self.worker, parity.samples))
                 parity.check(faster)
                 self.worker = faster
             else:
-                self._streams = self._build_streams(attempt, parity)
+                parity.check(streams := self._build_streams(attempt, parity))
+                self._streams = streams
             self.push(attempt.pop_all())
 
     @contextmanager
@@ -137,10 +148,12 @@ class FastPaths(ExitStack):
     def _build_streams(self, stack: ExitStack, parity: ParityCheck) -> Streams:
         if "graph" in self.taken and parity.draws_at_random(self.worker):
             raise Unsupported("graphs with random layers share one generator, so they take turns")
-        workers = [self.worker]
-        while len(workers) < min(self._cohort_size, MAX_STREAMS):
+        workers, copies = [self.worker], copies_that_fit(self.worker, self._setup.memory_share)
+        if not copies:
+            raise Unsupported("the GPU has no room for a second client")
+        while len(workers) < min(self._cohort_size, 1 + copies):
             worker = self._setup.build_worker(self.worker.trainer.loader)
             for name in self.taken:
-                worker = stack.enter_context(_WORKER_PATHS[name](worker, parity.given))
+                worker = stack.enter_context(_WORKER_PATHS[name](worker, parity.samples))
             workers.append(worker)
         return Streams(workers)

@@ -1,6 +1,6 @@
 """Training from cached features. An algorithm that asks for a batch's images still gets them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fedbench.data.augment import geometry
 from fedbench.data.dataset import Hashes, Indices
-from fedbench.engine.batches import BatchLoader, TrainingBatch
+from fedbench.engine.batches import BatchLoader, TrainingBatch, send_labels
 from fedbench.engine.fast.feature_cache import FeatureCache
 from fedbench.engine.fast.tail import Tail
 from fedbench.engine.trainer import LocalTrainer
@@ -44,6 +44,12 @@ class FeatureLoader(BatchLoader):
         vars(self).update(vars(images))
         self._images, self._cache, self._device = images, cache, device
 
+    def expect_training(self, batches: Iterable[Indices]) -> None:
+        """No pixels are read."""
+
+    def expect_tests(self, indices: Iterable[int]) -> None:
+        """No pixels are read."""
+
     def training_batch(self, chosen: Indices, rng: Generator) -> TrainingBatch:
         flipped = geometry.draw_flips(rng, len(chosen)) if self._recipe.augment.flip else None
         labels = self._send(self.train_labels[chosen])
@@ -69,7 +75,7 @@ class FeatureLoader(BatchLoader):
         return cast(Tensor, _CachedImages(features, load))
 
     def _send(self, labels: Indices) -> Tensor:
-        return torch.from_numpy(labels).to(self._device, non_blocking=True)
+        return send_labels(labels, self._device)
 
 
 class _FeatureBatch(Batch):

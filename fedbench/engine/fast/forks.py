@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from multiprocessing.context import ForkContext, ForkProcess
+from multiprocessing.context import BaseContext
 from typing import Any
 
 import torch
@@ -31,12 +31,17 @@ def extra_forks(cohort: int, cores: int) -> int:
     return cohort % cores if cores < cohort < 3 * cores else 0
 
 
-class _Fork(ForkProcess):
-    terminate = ForkProcess.kill  # A fork ignores SIGTERM, as its worker does.
+def _killing_context() -> BaseContext:
+    """Its pool ends forks with SIGKILL, since they ignore SIGTERM as their worker does."""
+    from multiprocessing.context import ForkContext, ForkProcess  # Windows has neither.
 
+    class Fork(ForkProcess):
+        terminate = ForkProcess.kill
 
-class _Context(ForkContext):
-    Process = _Fork
+    class Context(ForkContext):
+        Process = Fork
+
+    return Context()
 
 
 class Forks:
@@ -47,7 +52,7 @@ class Forks:
         # Each process has two mailboxes, so that a large client does not delay the next ones.
         self._mailboxes = [Mailbox() for _ in range(2 * parallelism)]
         self._pool = ProcessPoolExecutor(
-            parallelism + extra, _Context(), _initialise_fork, (worker, self._mailboxes)
+            parallelism + extra, _killing_context(), _initialise_fork, (worker, self._mailboxes)
         )
 
     def map(

@@ -3,7 +3,7 @@
 Each takes a worker and gives a faster one, which is valid until its context ends.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,13 +20,13 @@ MAX_COMPILES = 256
 
 
 @contextmanager
-def small_maps(worker: ClientWorker, _: ClientInput) -> Iterator[ClientWorker]:
+def small_maps(worker: ClientWorker, _: Sequence[ClientInput]) -> Iterator[ClientWorker]:
     with as_matrix_products(worker.model.module):
         yield worker
 
 
 @contextmanager
-def channels_last(worker: ClientWorker, _: ClientInput) -> Iterator[ClientWorker]:
+def channels_last(worker: ClientWorker, _: Sequence[ClientInput]) -> Iterator[ClientWorker]:
     """Layers keep their input's layout. Weights keep theirs, which plug-ins may rely on."""
     inner = worker.trainer.forward
 
@@ -41,14 +41,15 @@ def channels_last(worker: ClientWorker, _: ClientInput) -> Iterator[ClientWorker
 
 
 @contextmanager
-def compiled(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]:
-    """It serves the sample's batch size alone, so a process compiles an architecture once."""
-    eager, module, size = worker.trainer.forward, worker.model.module, len(sample.indices)
+def compiled(worker: ClientWorker, samples: Sequence[ClientInput]) -> Iterator[ClientWorker]:
+    """It serves the samples' batch sizes alone, so that a process seldom compiles again."""
+    eager, module = worker.trainer.forward, worker.model.module
+    sizes = {len(sample.indices) for sample in samples}
     options: dict[str, Any] = {"fallback_random": True}  # Dropout then draws eager's masks.
     fast = torch.compile(partial(_call, eager), fullgraph=True, dynamic=False, options=options)
 
     def forward(images: Tensor) -> Tensor:
-        return (fast if module.training and len(images) == size else eager)(images)
+        return (fast if module.training and len(images) in sizes else eager)(images)
 
     with torch._dynamo.config.patch(recompile_limit=MAX_COMPILES):
         yield ClientWorker(replace(worker.trainer, forward=forward))

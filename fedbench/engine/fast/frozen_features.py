@@ -37,7 +37,7 @@ from fedbench.utils.tensors import tensors_digest
 # A batch has about this many pixels. It is always filled, so no image's bits depend on the others.
 BATCH_PIXELS = {"cpu": 4 * 224 * 224, "cuda": 64 * 224 * 224}
 MAX_BATCH, BATCHES_A_FILE = 256, 16
-TOLERANCE = {"fp32": 1e-4, "bf16": 0.05, "fp16": 0.05}  # It is a share of the norm.
+TOLERANCE = {"fp32": 1e-4, "tf32": 0.01, "bf16": 0.05, "fp16": 0.05}  # It is a share of the norm.
 SAMPLE = 3  # The tail's blank batch has two images, so a mix-up of the two batches shows.
 
 

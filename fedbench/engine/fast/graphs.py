@@ -5,7 +5,7 @@ A graph repeats kernels and runs no Python, so a step that depends on Python's s
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,8 @@ from fedbench.engine.batches import TrainingBatch
 from fedbench.engine.client import ClientWorker
 from fedbench.engine.fast.parity import Unsupported
 from fedbench.engine.messages import ClientInput
+from fedbench.engine.precision import LossScale
+from fedbench.engine.trainer import Replay
 from fedbench.hooks.algorithm import own_hooks
 from fedbench.hooks.client import Visit
 from fedbench.utils.hashing import seeded_rng
@@ -29,21 +31,20 @@ _SCALARS = (bool, int, float, str)
 
 
 @contextmanager
-def graphed(worker: ClientWorker, sample: ClientInput) -> Iterator[ClientWorker]:
-    """Yield a worker that replays a graph. Batches smaller than the sample's run eagerly."""
+def graphed(worker: ClientWorker, samples: Sequence[ClientInput]) -> Iterator[ClientWorker]:
+    """Yield a worker that replays a graph for each sample's size. Other batches run eagerly."""
     trainer, train = worker.trainer, worker.trainer.recipe
-    if train.precision == "fp16":
-        raise Unsupported("fp16 changes its loss scale as it goes; use bf16")
     if train.images_at_once < train.batch_size:
         raise Unsupported("a step has several micro-batches")
     if "train_client" in own_hooks(trainer.algorithm):
         raise Unsupported("the algorithm trains in phases")
     static_buffers: Tensors = {}
-    replays = {len(sample.indices): _record(ClientWorker(trainer, static_buffers), sample)}
+    recorder = ClientWorker(trainer, static_buffers)
+    replays = {len(sample.indices): _record(recorder, sample) for sample in samples}
     yield ClientWorker(replace(trainer, replays=replays), static_buffers)
 
 
-def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[TrainingBatch, float], Tensor]:
+def _record(worker: ClientWorker, sample: ClientInput) -> Replay:
     trainer = worker.trainer
     active = worker.begin_visit(sample)
     visit, optimizer = _RecordedVisit(**vars(active.visit)), active.optimizer
@@ -51,12 +52,13 @@ def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[TrainingBatc
     first = trainer.loader.training_batch(np.roll(sample.indices, 1), seeded_rng(0, "graph"))
     inputs, lr = TrainingBatch(*map(torch.clone, first)), visit.weights.new_zeros(())
     inputs.images.mul_(0.5)
+    static_scale = active.loss_scale
     worker.model.module.train()
 
     def step() -> Tensor:
         before = _host_state(worker)
-        loss = trainer.compute_gradient(visit, inputs, None)
-        trainer.update(visit, optimizer, None, lr)
+        loss = trainer.compute_gradient(visit, inputs, static_scale)
+        trainer.update(visit, optimizer, static_scale, lr)
         for what, state in _host_state(worker).items():
             if state != before[what]:
                 raise Unsupported(f"a step changes {what}")
@@ -64,11 +66,16 @@ def _record(worker: ClientWorker, sample: ClientInput) -> Callable[[TrainingBatc
 
     launch, loss = capture(step, worker.model.device)
 
-    def replay(examples: TrainingBatch, learning_rate: float) -> Tensor:
+    def replay(examples: TrainingBatch, learning_rate: float, scale: LossScale | None) -> Tensor:
         for static, values in zip(inputs, examples, strict=True):
             static.copy_(values)
         lr.fill_(learning_rate)
-        launch()
+        if static_scale and scale:
+            static_scale.load(scale)
+            launch()
+            scale.load(static_scale)
+        else:
+            launch()
         return loss
 
     return replay

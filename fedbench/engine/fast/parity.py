@@ -1,12 +1,13 @@
 """One step on a few training images, by which a fast path is checked against eager PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.engine.client import ClientWorker
+from fedbench.engine.client import ClientWorker, Executor
 from fedbench.engine.messages import ClientInput
 from fedbench.hooks.algorithm import Algorithm
 from fedbench.utils.hashing import seeded_rng
@@ -14,7 +15,7 @@ from fedbench.utils.randomness import reseed
 from fedbench.utils.tensors import Tensors
 
 # As a share of a vector's norm, this is far above rounding and far below a wrong layout or mask.
-TOLERANCE = {"fp32": 0.02, "bf16": 0.25, "fp16": 0.25}
+TOLERANCE = {"fp32": 0.02, "tf32": 0.1, "bf16": 0.25, "fp16": 0.25}
 # Another name would draw other images, and so might change which paths a resumed run takes.
 _PURPOSE = "rehearsal"
 
@@ -24,36 +25,41 @@ class Unsupported(Exception):
 
 
 class ParityCheck:
-    def __init__(self, eager: ClientWorker, given: ClientInput, *, with_algorithm: bool) -> None:
-        """`given` has the images of one step. Without the algorithm, the step is FedAvg's."""
-        self.given, self._with_algorithm = given, with_algorithm
-        self._expected = self._outputs(eager)
+    def __init__(
+        self, eager: ClientWorker, samples: Sequence[ClientInput], *, with_algorithm: bool
+    ) -> None:
+        """Each sample has the images of one step. Without the algorithm, the step is FedAvg's."""
+        self.samples, self._with_algorithm = samples, with_algorithm
+        self._tolerance = TOLERANCE[eager.trainer.recipe.precision]
+        self._expected = [self._outputs(eager, sample) for sample in samples]
 
-    def check(self, worker: ClientWorker) -> None:
-        tolerance = TOLERANCE[worker.trainer.recipe.precision]
-        for name, values in self._outputs(worker).items():
-            expected = self._expected[name]
-            size = expected.norm()
-            if size.isfinite() and not (values - expected).norm() <= tolerance * size:
-                raise Unsupported(f"its {name} differ from the eager ones")
+    def check(self, executor: Executor) -> None:
+        """All the executor's workers step at once, so this also shows that they fit in memory."""
+        copies = executor.parallelism
+        for sample, expected in zip(self.samples, self._expected, strict=True):
+            for outputs in executor.map(self._outputs, [sample] * copies, copies):
+                for name, values in outputs.items():
+                    size, gap = expected[name].norm(), (values - expected[name]).norm()
+                    if size.isfinite() and not gap <= self._tolerance * size:
+                        raise Unsupported(f"its {name} differ from the eager ones")
 
     def draws_at_random(self, worker: ClientWorker) -> bool:
         """Whether a step uses torch's generator, as dropout does."""
         is_gpu = worker.model.device.type == "cuda"
         state = torch.cuda.get_rng_state if is_gpu else torch.get_rng_state
-        self._gradient(worker)
+        self._gradient(worker, self.samples[0])
         after = state()
         reseed(worker.trainer.seed, _PURPOSE)
         return not torch.equal(after, state())
 
-    def _outputs(self, worker: ClientWorker) -> Tensors:
+    def _outputs(self, worker: ClientWorker, given: ClientInput) -> Tensors:
         if not self._with_algorithm:
             worker = ClientWorker(replace(worker.trainer, algorithm=Algorithm()))
-        return {"logits": self._logits(worker), "gradients": self._gradient(worker)}
+        return {"logits": self._logits(worker, given), "gradients": self._gradient(worker, given)}
 
-    def _logits(self, worker: ClientWorker) -> Tensor:
-        trainer, examples = worker.trainer, self.given.indices
-        worker.model.load(self.given.weights)
+    def _logits(self, worker: ClientWorker, given: ClientInput) -> Tensor:
+        trainer, examples = worker.trainer, given.indices
+        worker.model.load(given.weights)
         worker.model.module.eval()
         reseed(trainer.seed, _PURPOSE)
         examples = np.resize(examples, max(2, len(examples)))  # One image suits any layout.
@@ -61,8 +67,8 @@ class ParityCheck:
         with torch.no_grad():
             return trainer.logits(images)
 
-    def _gradient(self, worker: ClientWorker) -> Tensor:
-        trainer, given = worker.trainer, self.given
+    def _gradient(self, worker: ClientWorker, given: ClientInput) -> Tensor:
+        trainer = worker.trainer
         with (active := worker.begin_visit(given)) as visit:
             worker.model.module.train()
             reseed(trainer.seed, _PURPOSE)

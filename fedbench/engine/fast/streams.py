@@ -10,7 +10,25 @@ from typing import Any
 
 import torch
 
+from fedbench.engine import hardware
 from fedbench.engine.client import ClientWorker, Input, Result
+from fedbench.engine.precision import autocast
+from fedbench.models.measures import saved_activation_bytes
+
+MAX_STREAMS = 8
+# A client has its weights, its gradient twice, what it received and its optimiser's state.
+VECTORS_IN_A_VISIT = 6
+
+
+def copies_that_fit(worker: ClientWorker, memory_share: float) -> int:
+    """Return how many more clients can train beside this worker's."""
+    model, trainer = worker.model, worker.trainer
+    with autocast(model.device, trainer.recipe.precision):
+        activations = saved_activation_bytes(model.module, trainer.loader.shape)
+    needed = VECTORS_IN_A_VISIT * model.weights.nbytes + activations * trainer.recipe.images_at_once
+    needed += sum(tensor.nbytes for tensor in model.frozen.values())
+    room = memory_share and memory_share * hardware.free_memory(model.device)
+    return int(min(MAX_STREAMS - 1, room / needed))
 
 
 class Streams:

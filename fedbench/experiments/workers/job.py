@@ -1,16 +1,18 @@
 """A planned run as a worker process receives it."""
 
 import traceback
-from dataclasses import dataclass
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import torch
 from filelock import Timeout
 
-from fedbench.engine import hardware
 from fedbench.engine.clients import ClientStates
 from fedbench.engine.federation import Federation
+from fedbench.engine.kernels import repeatable
 from fedbench.engine.run import OnRound, Run
 from fedbench.engine.setup import RunSetup, Scoring
 from fedbench.experiments.planning.run_settings import PlannedRun
@@ -58,18 +60,22 @@ class Job:
         )
         return cls(folder, staging.StagedData.write(run.data, stage, is_remote=is_remote), setup)
 
+    def one_of(self, runs_on_its_gpu: int) -> Self:
+        """Workers that start together each see the same free memory, so each takes only a part."""
+        share = self.setup.memory_share / runs_on_its_gpu
+        return replace(self, setup=replace(self.setup, memory_share=share))
+
     def run(self, on_round: OnRound, *, wait: bool) -> bool:
         """Train the run. Return False if another sweep is training it and `wait` is false."""
         try:
             claim = self.folder.lock().acquire(blocking=wait)
         except Timeout:
             return False
-        with claim, hardware.repeatable(self.setup.device, self.setup.train.threads):
+        with claim, repeatable(self.setup.device, self.setup.train):
             if self.folder.state_or_new().is_final:
                 return True
             try:
-                run = Run(self.setup.isolated(), self.data.open(), self.folder, self.is_trial)
-                run.train(on_round)
+                self._train(on_round)
             except (Exception, SystemExit) as error:
                 # A full disk is not this run's fault, and would stop the next too.
                 if is_full(error):
@@ -77,6 +83,19 @@ class Job:
                 summary = f"{type(error).__name__}: {error}"
                 self.folder.mark_failed(summary, traceback.format_exc())
         return True
+
+    def _train(self, on_round: OnRound) -> None:
+        def train(setup: RunSetup) -> None:
+            Run(setup.isolated(), self.data.open(), self.folder, self.is_trial).train(on_round)
+
+        with suppress(torch.OutOfMemoryError):
+            return train(self.setup)
+        warnings.warn(
+            f"run {self.folder.path.name} ran out of GPU memory; it resumes with its images "
+            "kept on the host",
+            stacklevel=1,
+        )
+        return train(replace(self.setup, memory_share=0))
 
     def federation(self, client_states: ClientStates) -> Federation:
         """Return the untrained federation, for a caller that runs the rounds itself."""

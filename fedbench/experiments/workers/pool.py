@@ -3,6 +3,7 @@
 This module does not import torch, so that a worker can import it while the caller plans.
 """
 
+import math
 import queue
 import warnings
 from collections import Counter, deque
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from fedbench.experiments.workers.gpu_roster import GpuRoster
 from fedbench.experiments.workers.process import EventQueue, Worker, WorkerProcess, visible_gpu
 from fedbench.registry.kept_state import warning_of_kept_state
 from fedbench.utils.errors import InputError
@@ -51,6 +53,7 @@ class WorkerPool:
         self._idle: list[Worker] = []
         self._busy: dict[Worker, Task] = {}
         self._gpu_of: dict[Worker, int] = {}
+        self._roster = GpuRoster()
         self._lost_workers: Counter[Path] = Counter()
         self._failed_starts = 0
 
@@ -64,10 +67,14 @@ class WorkerPool:
             worker.stop()
 
     def choose_device(self) -> str:
-        from fedbench.engine import hardware
+        from fedbench.engine import gpu_support, hardware
 
         self._gpus = 0 if self._device == "cpu" else hardware.gpus()
-        return hardware.choose_device(self._device, self._gpus, "torch finds no GPU")
+        self._roster = GpuRoster(self._gpus)
+        lack = "torch finds no GPU; check the driver"
+        if self._device in ("auto", "cuda"):
+            lack = gpu_support.check(self._device) or lack
+        return hardware.choose_device(self._device, self._gpus, lack)
 
     def choose_size(self, threads: int) -> int:
         """Return how many runs train at once. Call it after `choose_device`."""
@@ -76,6 +83,12 @@ class WorkerPool:
         if self._workers is not None:
             return self._workers
         return self._gpus * self._runs_per_gpu or hardware.default_workers(threads)
+
+    def runs_on_a_gpu(self, size: int) -> int:
+        """Return how many runs share one GPU, if `size` train at once."""
+        if self.is_remote:
+            return self._runs_per_gpu
+        return max(1, math.ceil(size / max(self._gpus, 1)))
 
     def check(self, jobs: Iterable["Job"], stage: Path) -> None:
         """Refuse entries that cannot be sent to a worker, before any run trains."""
@@ -92,13 +105,16 @@ class WorkerPool:
                 task.on_end(was_ours)
             return
         while True:
-            while len(self._busy) + len(self._waiting) < size and (task := next_task()):
+            room = self._roster.room(size)
+            while len(self._busy) + len(self._waiting) < room and (task := next_task()):
                 self._waiting.append(task)
-            while self._waiting and (self._idle or len(self._starting) < len(self._waiting)):
+            while self._waiting and len(self._busy) < room:
                 if self._idle:
-                    self._assign(self._waiting.popleft())
-                else:
+                    self._assign(self._waiting.popleft(), self.runs_on_a_gpu(size))
+                elif len(self._starting) < len(self._waiting):
                     self._start_worker()
+                else:
+                    break
             if not (self._busy or self._waiting):
                 return
             while self._idle:  # The cores of idle workers go to the remaining runs.
@@ -108,7 +124,7 @@ class WorkerPool:
     def _start_worker(self) -> None:
         """Start a worker on the GPU that has the fewest busy workers."""
         taken = Counter(self._gpu_of[worker] for worker in self._busy)
-        gpu = min(range(self._gpus or 1), key=taken.__getitem__)
+        gpu = min(self._roster.in_service, key=taken.__getitem__)
         worker = WorkerProcess(self._events, "" if self._device == "cpu" else visible_gpu(gpu))
         self._gpu_of[worker] = gpu
         self._idle.append(worker)
@@ -118,9 +134,9 @@ class WorkerPool:
 
         return pack(job, with_files=self.is_remote)
 
-    def _assign(self, task: Task) -> None:
+    def _assign(self, task: Task, runs_on_its_gpu: int) -> None:
         self._busy[worker := self._idle.pop()] = task
-        worker.send((self._pack(task.job), task.wait))
+        worker.send((self._pack(task.job.one_of(runs_on_its_gpu)), task.wait))
 
     def _handle_event(self, size: int) -> None:
         try:
@@ -152,12 +168,15 @@ class WorkerPool:
 
     def _release(self, worker: Worker, kind: str, details: list[Any]) -> None:
         task = self._busy.pop(worker)
-        folder = task.job.folder
-        if kind != "ended" or folder.state_or_new().status == "failed":
-            worker.stop()  # An error, such as a CUDA error, could break the worker's later runs.
-        else:
+        folder, gpu = task.job.folder, self._gpu_of.get(worker, 0)
+        error = _error_of(task, kind, details)
+        if error is None and gpu in self._roster.in_service:
             self._idle.append(worker)
-        if kind == "lost" and self.is_remote and self._may_retry(task, details[0]):
+        else:
+            worker.stop()  # An error, such as a CUDA error, could break the worker's later runs.
+        if (error and self._roster.blames_gpu(folder.path, gpu, error)) or (
+            kind == "lost" and self.is_remote and self._may_retry(task, details[0])
+        ):
             self._waiting.appendleft(task._replace(wait=True))
             return
         if kind != "ended":
@@ -175,6 +194,13 @@ class WorkerPool:
             return False
         warnings.warn(f"run {folder.path.name} resumes from its checkpoint: {cause}", stacklevel=1)
         return True
+
+
+def _error_of(task: Task, kind: str, details: list[Any]) -> str | None:
+    if kind != "ended":
+        return str(details[0])
+    state = task.job.folder.state_or_new()
+    return str(state.error) if state.status == "failed" and details[0] else None
 
 
 def _on_one_core(task: Task) -> Callable[[int, float | None], int]:

@@ -1,0 +1,1 @@
+"""`fedbench doctor`: does fedbench train correctly on this machine, and what makes it faster?"""
