@@ -34,9 +34,13 @@ from fedbench.engine.fast import fast_paths, graphs
 from fedbench.engine.fast.batch_sizes import count_passes
 from fedbench.engine.fast.small_maps import as_matrix_products
 from fedbench.engine.flat_model import FlatModel
+from fedbench.engine.kernels import repeatable
 from fedbench.engine.trainer import LocalTrainer
+from fedbench.experiments.planning.planner import plan
+from fedbench.experiments.workers.job import Job
 from fedbench.registry.lookup import Registry
 from fedbench.spec.recipe import Train
+from fedbench.spec.source import read_spec
 from fedbench.store.folders import RunFolder
 
 # These need more clients than the tests' three, and none of them changes a step.
@@ -326,6 +330,17 @@ def test_every_layer_norm_of_swin_gets_aligned_weights(sweep, monkeypatch, devic
         offsets.clear()
         sweep(fast=fast, device=device, train={"rounds": 1, "batch_size": 64}, **changes)
         assert (set(offsets) == {(0, 0)}) == (fast == "aligned")
+
+
+@pytest.mark.hub
+def test_a_model_that_magnifies_rounding_keeps_its_paths(spec):
+    """In float64 the two layouts agree to 1e-13. In float32 either is about 2% from that."""
+    model = {"name": "resnet", "size": "paper", "pretrained": True}
+    study = spec(architectures=[model], datasets=["digits"], train={"image_size": 64})
+    (run,) = plan(read_spec(study)).runs
+    job = Job.stage(run, RunFolder(Path("run")), Path.cwd(), "cpu", ("channels-last",))
+    with repeatable(job.setup.device, run.train):
+        assert fast_paths.FastPaths(job.setup, job.federation({})).declined == {}
 
 
 def test_a_graph_without_a_gpu_is_declined(monkeypatch):

@@ -39,7 +39,9 @@ def python_of(peer: str, environments: Path) -> Path:
     """
     home = environments / peer
     python, installed = home / "bin" / "python", home / "installed.txt"
-    requirements = REQUIREMENTS[peer] + (_our_releases() if peer in FREE_THREADED else [])
+    requirements = REQUIREMENTS[peer]
+    if peer in FREE_THREADED:
+        requirements = [*requirements, _our_release("torch"), _our_release("torchvision")]
     wanted = "\n".join([sys.executable, *requirements])
     if installed.exists() and installed.read_text("utf-8") == wanted:
         return python
@@ -52,15 +54,16 @@ def python_of(peer: str, environments: Path) -> Path:
     if peer not in FREE_THREADED:
         (packages,) = home.glob("lib/*/site-packages")
         (packages / "base.pth").write_text("\n".join(site.getsitepackages()), "utf-8")
-    install = ["-m", "pip", "install", "--quiet", "--no-warn-conflicts", *requirements]
-    subprocess.run([python, *install], check=True)
+    install = ["-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+    subprocess.run([python, *install, *requirements], check=True)
+    if peer in FREE_THREADED:  # timm can do without safetensors, which has no wheel for it.
+        subprocess.run([python, *install, "--no-deps", _our_release("timm")], check=True)
     installed.write_text(wanted, "utf-8")
     return python
 
 
-def _our_releases() -> list[str]:
-    names = ("torch", "torchvision", "timm")
-    return [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in names]
+def _our_release(name: str) -> str:
+    return f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
 
 
 def isolated(command: list[str], scratch: Path) -> tuple[list[str], dict[str, str]]:

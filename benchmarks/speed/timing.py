@@ -18,9 +18,11 @@ import fedbench
 from benchmarks.speed import peers
 from benchmarks.speed.clock import TICKS
 from benchmarks.speed.script import Script
+from fedbench.engine import hardware
 
 ROOT = Path(__file__).resolve().parents[2]
 TUNED = "fedbench, tuned"  # It takes the fast paths that were asked for, TF32 and the autotuner.
+ONE_PROCESS = "fedbench, one process"  # It has the bare loop's threads.
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,11 @@ def take_turn(
         scratch, environment = Path(name), dict(os.environ)
         module = "bare" if contender == "bare" else f"on_{contender}"
         program = f"benchmarks.speed.contenders.{module}"
-        if is_ours := contender in ("fedbench", TUNED):
+        if is_ours := contender.startswith("fedbench"):
             command = [sys.executable, "-m", "fedbench", "sweep", str(folder / "spec.yaml")]
             command += ["--out", "out", "--device", device]
+            if contender == ONE_PROCESS:
+                command += ["--workers", "1", "--set", f"train.threads={hardware.cores()}"]
             if contender == TUNED:
                 command += ["--fast", fast, "--set", "train.deterministic=false"]
                 if scripts[0].train["precision"] == "fp32":

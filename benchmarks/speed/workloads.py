@@ -12,6 +12,7 @@ import yaml
 
 from benchmarks.speed import peers
 from benchmarks.speed.script import CLASSES
+from benchmarks.speed.timing import ONE_PROCESS
 from fedbench.experiments.planning.planner import plan
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.spec.source import read_spec
@@ -48,6 +49,7 @@ class Workload:
             clients=min(self.clients, 20),
             images_each=8,
             digits=False,
+            contenders=tuple(name for name in self.contenders if name != ONE_PROCESS),
         )
 
 
@@ -84,9 +86,10 @@ def workloads(group: str, device: str) -> Iterator[Workload]:
                 )
             train = SGD | {"lr": 1e-3, "clip_norm": 1, "image_size": 224} | recipe
             for name in FAMILIES:
-                yield Workload(
-                    f"paper {name}", [{"name": name, "size": "paper"}], train, clients, images
-                )
+                model = [{"name": name, "size": "paper"}]
+                paper = Workload(f"paper {name}", model, train, clients, images)
+                others = (ONE_PROCESS,) if device == "cpu" else ()
+                yield replace(paper, contenders=(*paper.contenders, *others))
 
 
 def write(workload: Workload, folder: Path) -> None:

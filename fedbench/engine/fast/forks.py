@@ -1,5 +1,6 @@
 """Parallel clients on a CPU, in forks of the worker that share its data and its code."""
 
+import ctypes
 import multiprocessing
 import os
 import sys
@@ -49,6 +50,7 @@ class Forks:
 
     def __init__(self, worker: ClientWorker, parallelism: int, extra: int) -> None:
         self.parallelism, self._extra = parallelism, extra
+        _return_freed_memory()
         # Each process has two mailboxes, so that a large client does not delay the next ones.
         self._mailboxes = [Mailbox() for _ in range(2 * parallelism)]
         self._pool = ProcessPoolExecutor(
@@ -85,6 +87,12 @@ class Forks:
         self._pool.shutdown(cancel_futures=True)
         for mailbox in self._mailboxes:
             mailbox.close()
+
+
+def _return_freed_memory() -> None:
+    """The worker keeps freed memory for its next step, which the forks will take instead."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)
 
 
 # A fork inherits these.

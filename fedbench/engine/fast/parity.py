@@ -16,6 +16,9 @@ from fedbench.utils.tensors import Tensors
 
 # As a share of a vector's norm, this is far above rounding and far below a wrong layout or mask.
 TOLERANCE = {"fp32": 0.02, "tf32": 0.1, "bf16": 0.25, "fp16": 0.25}
+# Rounding alone moves the gradient of a pretrained ResNet-50 by 2% on a few small images. So a path
+# may also differ by a few times what a change in the weights' last digit does.
+TIMES_ROUNDING, LAST_DIGIT = 3, 2e-7
 # Another name would draw other images, and so might change which paths a resumed run takes.
 _PURPOSE = "rehearsal"
 
@@ -37,10 +40,14 @@ class ParityCheck:
         """All the executor's workers step at once, so this also shows that they fit in memory."""
         copies = executor.parallelism
         for sample, expected in zip(self.samples, self._expected, strict=True):
-            for outputs in executor.map(self._outputs, [sample] * copies, copies):
-                for name, values in outputs.items():
-                    size, gap = expected[name].norm(), (values - expected[name]).norm()
-                    if size.isfinite() and not gap <= self._tolerance * size:
+            for outputs in list(executor.map(self._outputs, [sample] * copies, copies)):
+                for name in outputs:
+                    gap = _gap(outputs[name], expected[name])
+                    if gap <= self._tolerance:
+                        continue
+                    (nudged,) = executor.map(self._outputs, [_nudged(sample)], 1)
+                    rounding = min(_gap(nudged[name], outputs[name]), self._tolerance)
+                    if not gap <= self._tolerance + TIMES_ROUNDING * rounding:
                         raise Unsupported(f"its {name} differ from the eager ones")
 
     def draws_at_random(self, worker: ClientWorker) -> bool:
@@ -75,3 +82,15 @@ class ParityCheck:
             visit.lr, rng = trainer.recipe.lr, seeded_rng(0, _PURPOSE)
             trainer.step(visit, given.indices, rng, active.optimizer, active.loss_scale)
             return visit.gradient.clone()
+
+
+def _gap(values: Tensor, expected: Tensor) -> float:
+    """Return the distance as a share of the expected norm. An overflow in eager shows nothing."""
+    size, distance = expected.norm(), (values - expected).norm()
+    return float(distance / size) if size.isfinite() and distance != 0 else 0.0
+
+
+def _nudged(given: ClientInput) -> ClientInput:
+    weights = given.weights["parameters"].clone()
+    weights[::2] *= 1 + LAST_DIGIT
+    return replace(given, weights=given.weights | {"parameters": weights})
