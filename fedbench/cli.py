@@ -84,6 +84,9 @@ def sweep(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, and estimate what they cost.")
     ] = False,
+    track: Annotated[
+        str, typer.Option(help="Log each round to any of tensorboard,mlflow,wandb.")
+    ] = "",
 ) -> None:
     """Train the runs that are missing, then print the leaderboards."""
     from fedbench.experiments.workers.factory import make_pool
@@ -99,7 +102,7 @@ def sweep(
             # The import is late, so that torch loads here and in the first worker at once.
             from fedbench.experiments.sweep import Sweep
 
-            planned = Sweep(source, out, pool, fast, shard=shard, dry=dry_run)
+            planned = Sweep(source, out, pool, fast, shard=shard, dry=dry_run, track=track)
             if dry_run:
                 from fedbench.experiments.dry_run import print_preview
 
@@ -161,17 +164,27 @@ def leaderboard(
     format_name: Annotated[
         str, typer.Option("--format", help="table, markdown, csv, json or latex.")
     ] = "table",
+    tables: Annotated[
+        str, typer.Option("--table", help="Such as score,rounds,tms.", show_default="all")
+    ] = "",
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Keep what has this label; repeat it.")
+    ] = None,
 ) -> None:
     """Print a folder's leaderboards, and whether their differences are real."""
     from fedbench.report.formats import FORMATS
-    from fedbench.report.leaderboards import build_report
+    from fedbench.report.leaderboards import read_for_tables
+    from fedbench.report.selection import report_on_some, with_tables
     from fedbench.report.terminal import make_console, print_report
     from fedbench.store.folders import OutputFolder
 
     with plain_messages():
         if (name := format_name.casefold()) not in (names := ("table", *FORMATS)):
             raise InputError(unknown("format", format_name, names), "--format")
-        report = build_report(OutputFolder(folder.expanduser()), target, metric, rule, bandwidth)
+        if tables and name in ("csv", "json"):
+            raise InputError(f"{name} has entries, not tables; choose another format", "--table")
+        read = read_for_tables(OutputFolder(folder.expanduser()), target, metric, rule, bandwidth)
+        report = with_tables(report_on_some(*read, only or ()), tables.split(","))
         if name == "table":
             print_report(make_console(), report)
         else:
@@ -220,13 +233,18 @@ def publish(
             help="all, or any of client-names,small-counts,examples,options.", show_default="none"
         ),
     ] = "",
+    separate: Annotated[
+        bool, typer.Option("--separate", help="Make each folder a study of its own, with an index.")
+    ] = False,
 ) -> None:
     """Write a static site: tables, figures, and records that anyone can rebuild them from."""
     from fedbench.report.site.publish import publish
 
     with plain_messages(interrupted="the same command finishes the site"):
         paths = [folder.expanduser() for folder in folders]
-        for line in publish(paths, site.expanduser(), target, name, metric, rule, disclose):
+        for line in publish(
+            paths, site.expanduser(), target, name, metric, rule, disclose, separate=separate
+        ):
             typer.echo(line)
         typer.echo(f"Written to {site / 'index.html'}")
 

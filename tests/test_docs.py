@@ -109,11 +109,12 @@ def test_the_model_example_runs():
     assert names["features"].isfinite().all()
 
 
-def test_figure_6_is_drawn(sweep):
-    sweep("runs/paper-communication", architectures=["net", "one-pixel"])
-    exec(example("docs/paper.md", "python"), names := {})
-    assert names["table"].shape == (3, 2)
-    assert Path("figure-6.png").stat().st_size
+def test_a_table_and_a_figure_for_a_paper_are_written(sweep):
+    data = [{"name": "npz", "path": "data.npz", "partition": {"name": "iid", "label": "split-3"}}]
+    sweep("runs/study", datasets=data, train={"rounds": 1})
+    exec(example("docs/publishing.md", "python"), {})
+    assert Path("curves.pdf").read_bytes().startswith(b"%PDF")
+    assert r"\label{" in Path("rounds.tex").read_text("utf-8")
 
 
 def names_in(passage):

@@ -28,7 +28,7 @@ def publish(cli, monkeypatch):
     def run(*arguments, site="site", figures=False):
         with monkeypatch.context() as patch:
             if not figures:
-                patch.setattr("fedbench.report.site.publish.charts", lambda *_: ())
+                patch.setattr("fedbench.report.plots.files.charts", lambda *_: ())
             result = cli("publish", *(arguments or ["out"]), "--site", site)
         assert result.exit_code == 0, result.stderr
         return result
@@ -116,7 +116,9 @@ def test_no_name_is_in_any_byte_of_a_site_and_its_results_are_the_same(marked, p
     assert "  class names: normal | tumour\n" in printed
     assert re.search(r"labels: Scans \| natural .* manifest \(resize=6\) \[\w{6}\]", printed)
     assert "files: " in printed and "dataset-path.csv" in printed
-    assert "Some options in the spec are withheld" in Path("site/index.html").read_text("utf-8")
+    assert any(
+        b"options in the spec are withheld" in page for page in contents("site/cells").values()
+    )
     assert verdicts(cli, "site") == verdicts(cli, "out")
     assert len(fedbench.load("site").runs.groupby(["dataset_label", "partition_label"])) == 5
     markdown = Path("site/leaderboard.md").read_text("utf-8")

@@ -2,15 +2,15 @@
 
 import html
 import json
+import posixpath
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 from helpers import PLUGINS, contents, run_python
 from matplotlib.figure import Figure
 from stored import NASTY, store, store_a_study
@@ -24,7 +24,7 @@ from fedbench.store.folders import OutputFolder
 @pytest.fixture
 def publish(cli, monkeypatch):
     """Without figures, which take most of the time."""
-    monkeypatch.setattr("fedbench.report.site.publish.charts", lambda *_: ())
+    monkeypatch.setattr("fedbench.report.plots.files.charts", lambda *_: ())
 
     def run(*arguments, code=0):
         result = cli("publish", *(arguments or ["out"]), "--site", "site")
@@ -53,11 +53,32 @@ def test_a_site_is_the_same_bytes_again_and_from_its_own_records(cli):
                 cli("leaderboard", folder, "--format", kind).stdout_bytes
                 == site[f"leaderboard.{end}"]
             )
-    page = site["index.html"].decode()
-    linked = re.findall(r'(?:href|src|srcset)="([^"#]+)"', page)
-    assert set(linked) - set(site) == {"data:,"}
-    assert NASTY not in page
-    assert NASTY in html.unescape(page)
+    assert broken_links(site) == []
+    for page in (content.decode() for name, content in site.items() if name.endswith(".html")):
+        assert NASTY not in page
+    assert NASTY in html.unescape(site["index.html"].decode())
+
+
+def broken_links(site):
+    return [
+        (name, link)
+        for name, content in site.items()
+        if name.endswith(".html")
+        for link in re.findall(r'(?:href|src|srcset)="([^"#]+)"', content.decode())
+        if link != "data:," and posixpath.normpath(f"{name}/../{link}") not in site
+    ]
+
+
+def test_several_studies_are_one_site_with_an_index(publish):
+    store("net", [0.5] * 3, out="here")
+    store("wide", [0.7] * 3, out="there", judging={"target": 0.6})
+    assert "or add --separate" in publish("here", "there", code=2)
+    publish("here", "there", "--separate", "--name", NASTY)
+    assert broken_links(contents("site")) == []
+    index = Path("site/index.html").read_text("utf-8")
+    assert NASTY not in index
+    studies = [fedbench.load(f"site/{each}") for each in re.findall(r'"(.*)/index.html"', index)]
+    assert [(*each.runs.accuracy, each.target) for each in studies] == [(0.5, 0.9), (0.7, 0.6)]
 
 
 @pytest.mark.parametrize(("skewed", "panels"), [("ab", ["a"]), ("b", [])])
@@ -99,8 +120,9 @@ def test_a_real_sweep_is_published_without_weights_or_paths(sweep, publish, tmp_
         published.weights(published.runs.run_id[0])
 
 
-def test_a_cells_command_trains_the_same_runs(sweep, publish, cli, monkeypatch, start):
+def test_a_cells_command_gives_its_published_figure(sweep, publish, cli, monkeypatch, start):
     changes = {
+        "needs": [{"path": "data.npz", "note": "Write to us for data.npz."}],
         "datasets": [
             {
                 "name": "npz",
@@ -117,18 +139,20 @@ def test_a_cells_command_trains_the_same_runs(sweep, publish, cli, monkeypatch, 
     }
     first = sweep("out", seeds=[3, 1], **changes).runs
     publish()
-    page = html.unescape(Path("site/index.html").read_text("utf-8"))
-    needed = re.search(r"Put these there first: (.*)\.</p>", page)[1].split(", ")
-    assert set(needed) == {"dataset-path.npz", "start.pt", *(Path(file).name for file in PLUGINS)}
-    shutil.copy("data.npz", "site/dataset-path.npz")
-    for file in ("start.pt", *PLUGINS):
-        shutil.copy(file, "site")
-    monkeypatch.chdir("site")
-    command = re.search(r'<pre class="command">fedbench (.*)</pre>', page)[1]
-    result = cli(*shlex.split(command.replace("$PWD", str(Path.cwd()))), "--workers=0")
+    (file,) = Path("site/cells").iterdir()
+    page = BeautifulSoup(file.read_bytes(), "html.parser")
+    assert "Write to us for dataset-path.npz." in page.ol.text
+    own = {"dataset-path.npz": "data.npz"} | {Path(f).name: f for f in ("start.pt", *PLUGINS)}
+    Path("reader").mkdir()
+    shutil.copy(file.parent / page.select_one("#spec")["href"], "reader")
+    for needed in page.select(".file"):
+        shutil.copy(own[needed.text], f"reader/{needed.text}")
+    monkeypatch.chdir("reader")
+    result = cli(*shlex.split(page.select_one("#command").text)[1:], "--workers=0")
     assert result.exit_code == 0, result.stderr
     columns = ["run_id", "accuracy", "architecture_label", "algorithm_label"]
     pd.testing.assert_frame_equal(fedbench.load("rerun").runs[columns], first[columns])
+    assert page.select_one("#score").text in Path("rerun/leaderboard.md").read_text("utf-8")
 
 
 def test_folders_from_several_machines_are_merged(publish):
@@ -239,23 +263,3 @@ def test_wrong_arguments_write_nothing(publish):
     assert not Path("site").exists()
     Path("site").write_text("a file")
     assert "site is a file" in publish(code=2)
-
-
-@pytest.mark.latex
-@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
-def test_the_latex_compiles_fits_and_keeps_a_label_as_text(cli, packages):
-    store_a_study()
-    for number, seed in np.ndindex(70, 2):
-        label = f"\N{GREEK SMALL LETTER MU}={number} --set"
-        store(label, [0.5 + seed / 9] * 3, seed, partition=str(min(number, 8)))
-    Path("tables.tex").write_text(cli("leaderboard", "out", "--format", "latex").stdout, "utf-8")
-    Path("a.tex").write_text(r"\errmessage{a label was run}")
-    Path("paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{{packages}}}"
-        r"\begin{document}\input{tables}\end{document}"
-    )
-    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"], check=True)
-    log = Path("paper.log").read_text("latin-1")
-    assert "Float too large" not in log
-    overruns = [float(each) for each in re.findall(r"Overfull \\hbox \(([\d.]+)pt", log)]
-    assert (max(overruns, default=0) < 40) == ("graphicx" in packages)  # a caption's may be

@@ -23,9 +23,9 @@ from fedbench.store.folders import RunFolder
 from fedbench.store.records import LOGGED
 from fedbench.utils.hashing import seeded_rng
 
-# This callback is told the rounds done and the latest score, at the start and after each round.
-# It answers with the cores that the run may use, or with 0 to stop the run for good.
-OnRound = Callable[[int, float | None], int]
+# This callback is told the rounds done, the latest score and the curve's new rows, at the start and
+# after each round. It answers with the cores that the run may use, or with 0 to stop it for good.
+OnRound = Callable[[int, float | None, list[dict[str, float]]], int]
 
 # With more classes, the curve has the sensitivity and specificity of the spec's metric alone.
 MAX_CLASSES_IN_CURVE = 8
@@ -38,6 +38,7 @@ class Run:
     def __init__(self, setup: RunSetup, data: Dataset, folder: RunFolder, is_trial: bool) -> None:
         self._setup, self._folder, self._is_trial = setup, folder, is_trial
         self._metric = setup.scoring.metric.for_classes(setup.classes)
+        self._rows_reported = 0
         self._checkpoint = Checkpoint(folder, len(setup.partition))
         self._state = state = self._checkpoint.resume(folder.state_or_new())
         if (environment := hardware.environment(setup.device)) not in state.environments:
@@ -70,7 +71,7 @@ class Run:
 
     def _train_rounds(self, on_round: OnRound) -> None:
         federation, checkpoint, state = self._federation, self._checkpoint, self._state
-        cores = on_round(state.rounds_done, state.latest(self._metric))
+        cores = self._report(on_round)
         # Paths are chosen at the initial weights, so that a resumed run chooses as the first did.
         with FastPaths(self._setup, federation) as paths:
             state.fast_paths = list(dict.fromkeys(state.fast_paths + paths.taken))
@@ -81,7 +82,12 @@ class Run:
                 self._train_and_score_round(paths.executor(cores))
                 if checkpoint.is_due:
                     checkpoint.commit(federation.server_state(), state)
-                cores = on_round(state.rounds_done, state.latest(self._metric))
+                cores = self._report(on_round)
+
+    def _report(self, on_round: OnRound) -> int:
+        rows = self._state.rows(self._rows_reported)
+        self._rows_reported += len(rows)
+        return on_round(self._state.rounds_done, self._state.latest(self._metric), rows)
 
     def _train_and_score_round(self, executor: Executor) -> None:
         checkpoint, state = self._checkpoint, self._state

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedbench.experiments.planning.run_settings import PlannedRun
 from fedbench.experiments.progress import Progress
+from fedbench.experiments.tracking.tracking import Tracking
 from fedbench.experiments.workers.job import Job
 from fedbench.experiments.workers.pool import Task, WorkerPool
 from fedbench.store.folders import OutputFolder, RunFolder
@@ -33,8 +34,9 @@ class Scheduler:
         folder: Callable[[str], RunFolder],
         stage: Callable[[PlannedRun], Job],
         progress: Progress,
+        tracking: Tracking,
     ) -> None:
-        self._folder, self._progress = folder, progress
+        self._folder, self._progress, self._tracking = folder, progress, tracking
         self._jobs = {
             run.record.run_id: stage(run) for run in missing if run.record.run_id not in originals
         }
@@ -53,12 +55,22 @@ class Scheduler:
         if not self._waiting:
             return None
         run_id, wait = self._waiting.popleft()
-        on_round = partial(self._progress.advance, run_id)
+        on_round = partial(self._on_round, run_id)
         return Task(self._jobs[run_id], wait, on_round, partial(self._end, run_id))
+
+    def _on_round(
+        self, run_id: str, rounds_done: int, score: float | None, rows: list[dict[str, float]]
+    ) -> None:
+        self._progress.advance(run_id, rounds_done, score)
+        self._tracking.add(run_id, rows)
+
+    def _finish(self, run_id: str) -> None:
+        self._progress.finish(run_id)
+        self._tracking.finish(run_id)
 
     def _end(self, run_id: str, was_ours: bool) -> None:
         if was_ours:
-            self._progress.finish(run_id)
+            self._finish(run_id)
             self._copy(run_id, wait=False)
         else:  # Another sweep is training this run, so we do the others first and then wait for it.
             self._waiting.append((run_id, True))
@@ -67,4 +79,4 @@ class Scheduler:
         for duplicate in list(self._duplicates[original]):
             if self._folder(duplicate).copy_result(self._folder(original), wait=wait):
                 self._duplicates[original].remove(duplicate)
-                self._progress.finish(duplicate)
+                self._finish(duplicate)

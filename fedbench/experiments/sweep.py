@@ -22,6 +22,7 @@ from fedbench.experiments.rescoring import rescore
 from fedbench.experiments.scheduler import Scheduler, originals
 from fedbench.experiments.sequential import next_runs
 from fedbench.experiments.shards import Shard, longest_first
+from fedbench.experiments.tracking.tracking import Callback, Tracking, choose_trackers
 from fedbench.experiments.workers.factory import make_pool
 from fedbench.experiments.workers.job import Job
 from fedbench.experiments.workers.pool import WorkerPool
@@ -47,6 +48,8 @@ def sweep(
     runs_per_gpu: int = 1,
     ray: str | None = None,
     shard: str | None = None,
+    track: str | Iterable[str] = (),
+    callback: Callback | None = None,
 ) -> Results:
     """Train the runs of `spec` that `out` lacks, and return all of the spec's runs.
 
@@ -64,6 +67,10 @@ def sweep(
         ray: The Ray cluster to train on: "HOST:PORT", "auto" or "local". By default Ray is not
             used.
         shard: "I/N" trains and returns only part I of N parts of the runs, such as "3/8".
+        track: Where to log each round: any of "tensorboard", "mlflow" and "wandb".
+        callback: A function that gets a dict for each evaluated round, in this process. It has
+            the `run_id`, labels, `seed`, `round` and metrics. A resumed run gives its earlier
+            rounds first.
 
     Returns:
         The results of the runs. A run that crashes raises nothing: its status is "failed".
@@ -78,7 +85,8 @@ def sweep(
     """
     source = read_spec(spec)
     with make_pool(device, workers, runs_per_gpu, ray) as pool:
-        return Sweep(source, out, pool, fast, shard=shard).run(make_console())
+        planned = Sweep(source, out, pool, fast, shard=shard, track=track, callback=callback)
+        return planned.run(make_console())
 
 
 class Sweep:
@@ -93,7 +101,12 @@ class Sweep:
         *,
         shard: str | None = None,
         dry: bool = False,
+        track: str | Iterable[str] = (),
+        callback: Callback | None = None,
     ) -> None:
+        if not (callback is None or callable(callback)):
+            raise InputError(f"should be a function of one dict, not {callback!r}", "callback")
+        self._trackers, self._callback = choose_trackers(track), callback
         self.source, self._pool, self.device = source, pool, pool.choose_device()
         self.fast = choose_paths(fast, self.device)
         self.folder = OutputFolder(output_path(out, source.name))
@@ -139,6 +152,10 @@ class Sweep:
                     console, f"{entries} entries may still be best, and get {wanted} seeds"
                 )
             self.report = write_leaderboards(self.folder)
+            if self.source.spec.figures:
+                from fedbench.report.plots.files import write_figures  # matplotlib loads slowly.
+
+                write_figures(self.report, self.source.spec.figures, self.folder.path)
         return Results(self.folder, only={run.record.run_id for run in self.runs})
 
     @property
@@ -217,6 +234,8 @@ class Sweep:
             missing = longest_first(self.missing, folder) if is_remote else self.missing
             if not is_remote:
                 compute_features(missing, job)
-            with Progress(console, folder, self.missing, self.plan.scoring.metric) as progress:
-                scheduler = Scheduler(missing, self.originals, folder.run, job, progress)
+            progress = Progress(console, folder, self.missing, self.plan.scoring.metric)
+            tracking = Tracking(self._trackers, self._callback, folder, self.source.name, self.runs)
+            with progress, tracking:
+                scheduler = Scheduler(missing, self.originals, folder.run, job, progress, tracking)
                 scheduler.complete(self._pool, self.workers, stage)

@@ -51,7 +51,9 @@ def entries(cells: Sequence[CellResult], ranking: Ranking) -> Table:
             ]
         )
     note = "MACs are for one image, and what was sent is up and down over the whole run."
-    return Table("Every entry, with what it costs", [*header, "weights"], rows, note=note)
+    return Table(
+        "Every entry, with what it costs", [*header, "weights"], rows, note=note, name="entries"
+    )
 
 
 def rounds_cell(cell: CellResult) -> TableCell:
@@ -76,12 +78,14 @@ def shortfalls(
         title = f"Drop from {table[0].record.labels.partition}, which is IID"
         if (theirs := len(table[0].record.client_sizes)) != clients:
             title += f" and has {count(theirs, 'client')}, not {clients:,}"
-        yield from _shortfall(title, federated, table, lambda cell: cell.name)
+        yield from _shortfall("drop", title, federated, table, lambda cell: cell.name)
     pooled = [cell for table in (*related, cells) for cell in table if cell.is_pooled]
     for name in dict.fromkeys(cell.record.labels.algorithm for cell in pooled):
         namesakes = [cell for cell in pooled if cell.record.labels.algorithm == name]
         title = f"Gap to {name}, where one client has all the data"
-        yield from _shortfall(title, federated, namesakes, lambda c: c.record.labels.architecture)
+        yield from _shortfall(
+            "gap", title, federated, namesakes, lambda c: c.record.labels.architecture
+        )
 
 
 def is_iid(record: RunRecord) -> bool:
@@ -89,6 +93,7 @@ def is_iid(record: RunRecord) -> bool:
 
 
 def _shortfall(
+    name: str,
     title: str,
     cells: Sequence[CellResult],
     references: Sequence[CellResult],
@@ -109,7 +114,7 @@ def _shortfall(
         note = f"In {unit}, paired by seed, with a 95% interval."
         if unlike := sum(not cell.is_trained_like(by_key[key(cell)]) for cell in matched):
             note += f" In {unlike} of these, the two also differ in recipe or in options."
-        yield replace(matrix(title, matched, table_cell), note=note)
+        yield replace(matrix(name, title, matched, table_cell), note=note)
 
 
 def steps(cells: Sequence[CellResult], ordered: Ordered | None) -> Iterator[Table]:
@@ -132,7 +137,7 @@ def steps(cells: Sequence[CellResult], ordered: Ordered | None) -> Iterator[Tabl
     rows.sort(key=lambda row: list(before).index(row[1].text))
     header = ["step", other, metric.heading, "change from the step before"]
     note = "A change is paired by seed, with a 95% interval for that step alone."
-    yield Table("Each step, in order", header, rows, is_headline=True, note=note)
+    yield Table("Each step, in order", header, rows, is_headline=True, note=note, name="steps")
 
 
 def sources_of_variation(factorial: Factorial | None, metric: Metric) -> Iterator[Table]:
@@ -155,7 +160,13 @@ def sources_of_variation(factorial: Factorial | None, metric: Metric) -> Iterato
     sizes = map(count, factorial.scores.shape, ("architecture", "algorithm", "seed"))
     note = f"Shares of the sum of squares, over {' × '.join(sizes)}.{factorial.note}"
     header = ["source", "its share", "by seed noise alone"]
-    yield Table(f"Where the variation in {metric.title} comes from", header, rows, note=note)
+    yield Table(
+        f"Where the variation in {metric.title} comes from",
+        header,
+        rows,
+        note=note,
+        name="variation",
+    )
 
 
 def _share(share: float) -> TableCell:
@@ -186,7 +197,9 @@ def moving_target(ranking: Ranking, target: float) -> Iterator[Table]:
     note = (
         f"Agreement is Kendall's tau with the order of rounds at {100 * target:g}%: 1 is the same."
     )
-    yield Table("Does the ranking hold as the target moves?", header, rows, note=note)
+    yield Table(
+        "Does the ranking hold as the target moves?", header, rows, note=note, name="targets"
+    )
 
 
 def _leaders(cells: Sequence[CellResult], costs: Sequence[float]) -> str:

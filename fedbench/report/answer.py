@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fedbench.metrics.catalog import ACCURACY
 from fedbench.metrics.predictions import RANKED
+from fedbench.report.caveats import Caution
 from fedbench.report.cell_result import CellResult
 from fedbench.report.guessing import guessing_score
 from fedbench.report.ranking import UNDECIDED, Ranking, distinct
@@ -38,16 +39,16 @@ def answer(cells: Sequence[CellResult], ranking: Ranking, by_client: Ranking | N
             ],
             [by_client, ranking],
         )
-    lines += [*_measured_on(cells), *_one_class_warnings(cells)]
+    lines += [*_measured_on(cells), *map(Caution, _one_class_warnings(cells))]
     for board in boards:
-        lines += _warnings([cell.by(board.metric) for cell in cells], board)
+        lines += map(Caution, _warnings([cell.by(board.metric) for cell in cells], board))
     return lines
 
 
 def notes(cells: Sequence[CellResult], ranking: Ranking) -> Iterator[str]:
     federated = [cell for cell in cells if not cell.is_pooled]
     if (lost := [cell.name for cell in federated if not cell.is_whole]) and ranking.cells:
-        yield f"Not ranked, since not all of their seeds are done: {listed(lost)}."
+        yield Caution(f"Not ranked, since not all of their seeds are done: {listed(lost)}.")
     if not (ranking.best and ranking.is_tested):
         return
     rivals = _others(ranking)

@@ -111,4 +111,6 @@ def sample_table(ranking: Ranking) -> Iterator[Table]:
             "the leading entries' trained models. Seed noise is not in them. If the last one "
             "spans zero, other test images could turn the order."
         )
-        yield Table("What if the test images were others?", header, rows, note=note)
+        yield Table(
+            "What if the test images were others?", header, rows, note=note, name="test-sample"
+        )

@@ -22,7 +22,9 @@ def by_class(ranking: Ranking) -> Iterator[Table]:
         rows := _rows(ranking, BUILT_IN["auroc"], lambda state: state.class_auroc)
     ):
         note = "Means over the seeds. A class needs test images with it and without it."
-        yield Table("AUROC (%) for each class", ["entry", *classes], rows, note=note)
+        yield Table(
+            "AUROC (%) for each class", ["entry", *classes], rows, note=note, name="classes"
+        )
 
 
 def by_client(ranking: Ranking) -> Iterator[Table]:
@@ -35,7 +37,13 @@ def by_client(ranking: Ranking) -> Iterator[Table]:
             "to its classes. Means over the seeds. A mean over classes has only those that can be "
             "scored at that client, so compare entries within a column, and not the clients."
         )
-        yield Table(f"At each client: {metric.heading}", ["entry", *names], rows, note=note)
+        yield Table(
+            f"At each client: {metric.heading}",
+            ["entry", *names],
+            rows,
+            note=note,
+            name="each-client",
+        )
 
 
 def by_unseen_client(rankings: Sequence[Ranking]) -> Iterator[Table]:
@@ -77,6 +85,7 @@ def _unseen_table(rankings: Sequence[Ranking]) -> Table:
         [row for _, row in sorted(rows, key=lambda each: each[0])],
         is_headline=True,
         note=note,
+        name="unseen-client",
     )
 
 

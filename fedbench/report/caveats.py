@@ -10,7 +10,11 @@ from fedbench.report.cell_result import CellResult
 from fedbench.utils.text import capitalised, count, listed
 
 
-class Inequality(str):
+class Caution(str):
+    """A caveat which stays with a table wherever that is shown."""
+
+
+class Inequality(Caution):
     """A caveat which says that the entries were not trained on equal terms."""
 
 
@@ -20,11 +24,11 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
     yield from dict.fromkeys(filter(None, (cell.record.algorithm_note for cell in cells)))
     seeds = [sorted(run.seed for run in cell.runs) for cell in cells]
     if all(len(each) == 1 for each in seeds):
-        yield "One seed an entry: any difference here may be noise."
+        yield Caution("One seed an entry: any difference here may be noise.")
     if not all(cell.record.looks for cell in cells):
         yield from _differences("seeds", cells, seeds)
     for name in dict.fromkeys(cell.record.labels.algorithm for cell in cells if cell.is_pooled):
-        yield f"{name} is not federated, so it is a reference and is not ranked."
+        yield Caution(f"{name} is not federated, so it is a reference and is not ranked.")
     yield from _copies(cells)
     yield from _differences("pre-training", cells, [cell.weights for cell in cells])
     yield from _differences("devices", cells, list(map(_devices, cells)), ignored="")

@@ -64,7 +64,7 @@ def claims_table(cells: Sequence[CellResult], sweep_record: SweepRecord) -> Iter
             "Each lead is paired by seed, between like cells. No claim is corrected for the others."
         )
         header = ["claim", "verdict", "lead, ± its 95% interval"]
-        yield Table("The planned claims", header, rows, is_headline=True, note=note)
+        yield Table("The planned claims", header, rows, is_headline=True, note=note, name="claims")
 
 
 def _leaders(cells: Sequence[CellResult], claim: Claim) -> Iterator[CellResult]:

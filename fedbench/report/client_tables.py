@@ -50,4 +50,4 @@ def client_table(cells: Sequence[CellResult]) -> Iterator[Table]:
         "over the seeds."
     )
     header = ["entry", *_SUMMARY, *(names[:clients] if is_listed else ())]
-    yield Table("Across the clients: accuracy (%)", header, rows, note=note)
+    yield Table("Across the clients: accuracy (%)", header, rows, note=note, name="clients")

@@ -18,24 +18,26 @@ def communication_tables(
     cells: Sequence[CellResult], goal: str, bandwidth: float | None
 ) -> Iterator[Table]:
     def board(
-        title: str, cost: Callable[[CellResult], float], show: Callable[[float], str]
+        name: str, title: str, cost: Callable[[CellResult], float], show: Callable[[float], str]
     ) -> Table:
         def table_cell(cell: CellResult) -> TableCell:
             text = show(value) if math.isfinite(value := cost(cell)) else ""
             return TableCell(cell_text.to_target(cell, text), value)
 
-        return matrix(title, cells, table_cell, cost)
+        return matrix(name, title, cells, table_cell, cost)
 
     if bandwidth or not all(cell.record.sends_plain_weights for cell in cells):
-        table = board(f"Bytes to {goal}", lambda c: c.bytes_to_target, lambda n: decimal(round(n)))
+        table = board(
+            "bytes", f"Bytes to {goal}", lambda c: c.bytes_to_target, lambda n: decimal(round(n))
+        )
         yield replace(table, note="Up and down, over all clients. TMS counts only parameters.")
     if bandwidth:
         title = f"Transfer time at {bandwidth:g} Mbit/s to {goal}"
-        table = board(title, lambda cell: _seconds(cell, bandwidth), _time)
+        table = board("time", title, lambda cell: _seconds(cell, bandwidth), _time)
         note = "A round waits for its busiest client. Computing and latency are not counted."
         yield replace(table, note=note)
     if any(not math.isnan(_epsilon(cell).value or 0) for cell in cells):
-        table = matrix("Privacy spent: epsilon after the last round", cells, _epsilon)
+        table = matrix("privacy", "Privacy spent: epsilon after the last round", cells, _epsilon)
         yield replace(table, is_headline=True, note="Lower is more private.")
 
 

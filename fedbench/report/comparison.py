@@ -130,7 +130,9 @@ class Comparison:
             "are 95%, paired, and for each row alone."
         )
         body = [list(map(TableCell, row)) for row in rows]
-        return Table(f"Each entry against {self.baseline}", header, body, note=note)
+        return Table(
+            f"Each entry against {self.baseline}", header, body, note=note, name="comparison"
+        )
 
 
 def compare(

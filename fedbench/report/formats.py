@@ -105,6 +105,9 @@ def remove_leaderboards(folder: OutputFolder) -> None:
         if (file := folder.path / name).is_dir():
             raise InputError(f"{file} is a folder, where a sweep writes a file; move it away")
         file.unlink(missing_ok=True)
+    for kind in ("svg", "pdf", "png"):
+        for figure in folder.path.glob(f"leaderboard-[0-9]*-*.{kind}"):
+            figure.unlink(missing_ok=True)
 
 
 def _records(report: Report) -> Iterator[dict[str, Any]]:

@@ -40,6 +40,14 @@ class Section:
     tables: list[Table]
     notes: list[str]
 
+    @property
+    def data(self) -> str:
+        labels = self.cells[0].record.labels
+        return f"{labels.dataset} on {labels.partition}"
+
+    def table(self, name: str) -> Table | None:
+        return next((table for table in self.tables if table.name == name), None)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -64,10 +72,20 @@ def build_report(
     rule: str | None = None,
     bandwidth: float | None = None,
 ) -> Report:
+    return report_on(*read_for_tables(folder, target, metric, rule, bandwidth))
+
+
+def read_for_tables(
+    folder: OutputFolder,
+    target: float | None,
+    metric: str | None,
+    rule: str | None,
+    bandwidth: float | None,
+) -> tuple[SweepRecord, list[StoredRun]]:
     sweep_record = judged_by(folder, target, metric, rule, bandwidth)
     runs = read_runs(folder, whole_curve=sweep_record.metric)
     sweep_record.unreadable += count_unreadable(folder, runs)
-    return report_on(sweep_record, runs)
+    return sweep_record, runs
 
 
 def report_on(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> Report:
@@ -94,7 +112,7 @@ def _section(
     title: str, cells: list[CellResult], related: list[list[CellResult]], sweep_record: SweepRecord
 ) -> Section:
     metric, ranking, factorial = sweep_record.metric, Ranking(cells), complete_factorial(cells)
-    tables, by_client = [_scores(cells, ranking)], None
+    tables, by_client = [_scores("score", cells, ranking)], None
     # With a client left out, the test images are all its own, and say nothing of the others.
     shows_clients = not cells[0].record.left_out
     has_private_models = any(cell.record.has_private_models for cell in cells)
@@ -102,7 +120,9 @@ def _section(
         own = [cell.by(CLIENT_ACCURACY) for cell in cells]
         if any(cell.scores for cell in own):
             by_client = Ranking(own)
-            tables.append(_scores(own, by_client, ": each client's own model on its own data"))
+            tables.append(
+                _scores("client-score", own, by_client, ": each client's own model on its own data")
+            )
     tables += [
         *analyses.steps(cells, sweep_record.ordered),
         *_other_leaderboards(cells, sweep_record.bandwidth),
@@ -111,7 +131,9 @@ def _section(
     for source, some in reported.by_source(cells).items():
         header, *rows = reported.side_by_side(some)
         body = [list(map(TableCell, row)) for row in rows]
-        tables.append(Table(f"Ours beside those reported in {source}", header, body, True))
+        tables.append(
+            Table(f"Ours beside those reported in {source}", header, body, True, name="reported")
+        )
         notes += reported.notes(some)
     tables += [
         *verdict_tables(cells, ranking, factorial),
@@ -127,14 +149,19 @@ def _section(
 
 
 def _scores(
-    cells: list[CellResult], ranking: Ranking, about: str = " after the last round"
+    name: str, cells: list[CellResult], ranking: Ranking, about: str = " after the last round"
 ) -> Table:
     metric, spread = ranking.metric, ", mean ± 95% interval" if count_seeds(cells) > 1 else ""
     title = capitalised(metric.heading) + about + spread
     if not metric.higher_is_better:
         title += " (lower is better)"
     return matrix(
-        title, cells, ranking.table_cell, lambda c: -metric.sign * c.score, winner=ranking.best
+        name,
+        title,
+        cells,
+        ranking.table_cell,
+        lambda c: -metric.sign * c.score,
+        winner=ranking.best,
     )
 
 
@@ -142,15 +169,26 @@ def _other_leaderboards(cells: list[CellResult], bandwidth: float | None) -> Ite
     first = cells[0]
     goal = first.metric.target_text(first.target) + (", median" if count_seeds(cells) > 1 else "")
     yield matrix(
-        f"Rounds to {goal}", cells, analyses.rounds_cell, lambda cell: cell.rounds_to_target
+        "rounds",
+        f"Rounds to {goal}",
+        cells,
+        analyses.rounds_cell,
+        lambda cell: cell.rounds_to_target,
     )
     title = f"TMS: parameters × rounds to {goal}"
-    yield matrix(title, cells, analyses.tms_cell, lambda cell: cell.tms, with_parameters=True)
+    yield matrix(
+        "tms", title, cells, analyses.tms_cell, lambda cell: cell.tms, with_parameters=True
+    )
     yield from communication_tables(cells, goal, bandwidth)
     if first.metric == ACCURACY and answer.is_unbalanced(first):
         balanced = [cell.by(BALANCED_ACCURACY) for cell in cells]
-        yield _scores(balanced, Ranking(balanced), ", since the test classes are unequal")
+        yield _scores(
+            "balanced", balanced, Ranking(balanced), ", since the test classes are unequal"
+        )
     if any(cell.record.tuning for cell in cells):
         yield matrix(
-            "Tuning trials", cells, lambda c: TableCell(str(c.tuning_trials), c.tuning_trials)
+            "tuning",
+            "Tuning trials",
+            cells,
+            lambda c: TableCell(str(c.tuning_trials), c.tuning_trials),
         )

@@ -4,7 +4,7 @@ import copy
 import math
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -15,13 +15,19 @@ import pandas as pd
 from fedbench.metrics.catalog import ACCURACY, BUILT_IN, Metric
 from fedbench.report.frames import client_index, clients_frame, diagnostics_frame, predictions_frame
 from fedbench.report.grouping import check_class, judged_by
+from fedbench.report.latex import latex
+from fedbench.report.leaderboards import Report
+from fedbench.report.notebook import as_html
+from fedbench.report.selection import report_on_some, several_match, with_tables
 from fedbench.store.diagnostics import MEASURES
 from fedbench.store.folders import OutputFolder, RunFolder
 from fedbench.store.records import LOGGED
 from fedbench.store.runs import StoredRun, read_runs
 from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.text import count
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from torch import Tensor
 
 _FIRST_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
@@ -77,7 +83,7 @@ class Results:
         metric: str | None = None,
     ) -> None:
         self._folder = folder
-        judged = judged_by(folder, target, metric)
+        self._judged = judged = judged_by(folder, target, metric)
         self.target, self.metric, self._metric = judged.target, judged.metric.name, judged.metric
         self._runs = {
             run.record.run_id: run
@@ -265,6 +271,88 @@ class Results:
             raise InputError(f"should be from 0 to {clients - 1}, not {client}", "client")
         local = _read_tensors(run, folder.local_weights_file(client)) if has_local else {}
         return {name: local.get(f"{client}/{name}", tensor) for name, tensor in weights.items()}
+
+    def table(self, name: str = "score", *, only: str | Iterable[str] = ()) -> pd.DataFrame:
+        """Return one table of the leaderboard, as the text that it prints.
+
+        Args:
+            name: The table, such as "score", "rounds" or "tms". docs/results.md lists them.
+            only: Labels of datasets, partitions, architectures or algorithms, or entries as
+                "ARCHITECTURE + ALGORITHM". Only these are kept, and ranked among themselves.
+
+        Returns:
+            The table, indexed by its first column.
+
+        Raises:
+            InputError: A name or label is unknown, or several partitions have such a table.
+
+        Example:
+            results.table("rounds", only="split-3")
+        """
+        report = with_tables(self._report(only), [name])
+        if len(report.sections) > 1:
+            raise several_match("table", report.sections)
+        table = (report.sections[0].tables if report.sections else report.tables)[0]
+        header, *rows = table.texts(str, str)
+        names = pd.Index([row[0] for row in rows], name=header[0])
+        return pd.DataFrame([row[1:] for row in rows], names, header[1:])
+
+    def latex(self, name: str = "score", *, only: str | Iterable[str] = ()) -> str:
+        """Return a table as LaTeX, with a caption and a label, for each partition that has it.
+
+        Args:
+            name: The table, as for `table`.
+            only: The labels to keep, as for `table`.
+
+        Returns:
+            Text for a paper of one column or two.
+
+        Raises:
+            InputError: A name or label is unknown.
+
+        Example:
+            Path("accuracy.tex").write_text(results.latex(only=["split-3", "FedAvg"]))
+        """
+        return latex(with_tables(self._report(only), [name]))
+
+    def figure(self, name: str = "curves", *, only: str | Iterable[str] = ()) -> "Figure":
+        """Draw one of the figures that a published site has.
+
+        Args:
+            name: The figure, such as "curves", "grid" or "drift". docs/publishing.md lists them.
+            only: The labels to keep, as for `table`.
+
+        Returns:
+            A matplotlib figure, which you can change and save.
+
+        Raises:
+            InputError: A name or label is unknown, or several partitions have such a figure.
+
+        Example:
+            results.figure("curves", only="split-3").savefig("curves.pdf")
+        """
+        # These imports are here because matplotlib is slow to load.
+        from fedbench.report.plots.files import named_charts
+        from fedbench.report.plots.style import drawn
+
+        every = list(named_charts(self._report(only)))
+        found = [(section, chart) for section, _, chart in every if chart.is_called(name)]
+        names = ", ".join(dict.fromkeys(chart.name for *_, chart in every))
+        if len({chart.name for _, chart in found}) != 1:
+            raise InputError(f"these runs have no one figure {name!r}; choose from {names}")
+        if len(found) > 1:
+            raise several_match("figure", [section for section, _ in found])
+        return drawn(found[0][1].draw)
+
+    def __repr__(self) -> str:
+        return f"<Results of {count(len(self._runs), 'run')} in {self._folder.path}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report(()))
+
+    def _report(self, only: str | Iterable[str]) -> Report:
+        labels = [only] if isinstance(only, str) else only
+        return report_on_some(self._judged, list(self._runs.values()), labels)
 
     def _run(self, run_id: str) -> StoredRun:
         if run_id not in self._runs:

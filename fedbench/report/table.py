@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedbench.report.cell_result import CellResult
@@ -25,6 +25,7 @@ class Table:
     rows: list[list[TableCell]]  # The first cell of each row is its name.
     is_headline: bool = False  # A sweep prints only the headline tables.
     note: str = ""
+    name: str = field(kw_only=True)  # `--table` and LaTeX's label use it.
 
     def texts(self, escape: Callable[[str], str], bold: Callable[[str], str]) -> list[list[str]]:
         """Return the header, then the rows."""
@@ -35,6 +36,7 @@ class Table:
 
 
 def matrix(
+    name: str,
     title: str,
     cells: Sequence[CellResult],
     table_cell: Callable[[CellResult], TableCell],
@@ -63,11 +65,11 @@ def matrix(
     for cell in cells:
         by_architecture[cell.record.labels.architecture][cell.record.labels.algorithm] = cell
     best, rows = rank(winner) if winner else min(map(rank, cells)), []
-    for name in sorted(by_architecture, key=lambda n: min(map(rank, by_architecture[n].values()))):
-        row, own = [TableCell(name)], by_architecture[name]
+    for label in sorted(by_architecture, key=lambda n: min(map(rank, by_architecture[n].values()))):
+        row, own = [TableCell(label)], by_architecture[label]
         if with_parameters:
             sizes = sorted({cell.record.message_size for cell in own.values()})
             row.append(TableCell(", ".join(map(short, sizes)), sizes[0]))
         rows.append(row + [shown(own.get(algorithm)) for algorithm in algorithms])
     header = ["architecture", "parameters"] if with_parameters else ["architecture"]
-    return Table(title, header + algorithms, rows, is_headline=cost is not None)
+    return Table(title, header + algorithms, rows, is_headline=cost is not None, name=name)

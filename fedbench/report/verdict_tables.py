@@ -51,7 +51,13 @@ def _each_entry(cells: Sequence[CellResult], ranking: Ranking) -> Table:
         if not cell.is_ranked:
             row[1:3] = ranking.table_cell(cell), TableCell("", math.nan)
         rows.append(row)
-    return Table("Is the difference real?", ["entry", metric.heading, *_COLUMNS], rows, note=_NOTE)
+    return Table(
+        "Is the difference real?",
+        ["entry", metric.heading, *_COLUMNS],
+        rows,
+        note=_NOTE,
+        name="verdicts",
+    )
 
 
 def _means(factorial: Factorial, ranking: Ranking, resolution: float) -> Iterator[Table]:
@@ -74,7 +80,7 @@ def _means(factorial: Factorial, ranking: Ranking, resolution: float) -> Iterato
         ]
         others = count(len(factorial.labels[1 - axis]), kinds[1 - axis])
         title, header = f"Each {kind}, as the mean over {others}", [kind, metric.heading, *_COLUMNS]
-        yield Table(title, header, rows, note=_NOTE + factorial.note)
+        yield Table(title, header, rows, note=_NOTE + factorial.note, name=f"{kind}s")
 
 
 def _rows_and_columns(ranking: Ranking) -> Iterator[Table]:
@@ -101,7 +107,7 @@ def _rows_and_columns(ranking: Ranking) -> Iterator[Table]:
     if rows:
         header = ["with", "the best is", metric.heading, "not ruled out"]
         note = "Each row is judged as a table of its own."
-        yield Table("The best in each row and column", header, rows, note=note)
+        yield Table("The best in each row and column", header, rows, note=note, name="best-in-each")
 
 
 def rounds_by_seed(cell: CellResult) -> BySeed:
@@ -149,4 +155,10 @@ def _speed(ranking: Ranking) -> Iterator[Table]:
         "counts as one round more than were run: its entry can be worse, and cannot be best."
     )
     header = ["entry", "rounds", "verdict on rounds", "TMS", "verdict on TMS"]
-    yield Table(f"Is the difference in reaching {goal} real?", header, rows, note=note)
+    yield Table(
+        f"Is the difference in reaching {goal} real?",
+        header,
+        rows,
+        note=note,
+        name="speed-verdicts",
+    )

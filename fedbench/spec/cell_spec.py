@@ -9,17 +9,20 @@ from fedbench.spec.choices import Choice
 from fedbench.spec.source import SpecSource
 
 
-def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], list[str]]:
-    """Return the spec and its files. A file outside the spec's folder keeps only its name."""
-    root, files = source.paths.folder.resolve(), []
+def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the spec, and its files with any note on how to get each.
+
+    A file outside the spec's folder keeps only its name.
+    """
+    root = source.paths.folder.resolve()
+    files: dict[str, str] = {}
 
     def written(value: Any) -> Any:
         if not isinstance(value, Path):
             return value
-        files.append(
-            value.relative_to(root).as_posix() if value.is_relative_to(root) else value.name
-        )
-        return files[-1]
+        name = value.relative_to(root).as_posix() if value.is_relative_to(root) else value.name
+        files[name] = source.paths.note_on(value)
+        return name
 
     def entry(choice: Choice) -> dict[str, Any]:
         defaults = choice.entry.defaults
@@ -40,4 +43,4 @@ def cell_spec(cell: Cell, source: SpecSource) -> tuple[dict[str, Any], list[str]
         "algorithms": [entry(cell.algorithm)],
         "train": cell.train.model_dump(mode="json"),
     }
-    return spec, list(dict.fromkeys(files))
+    return spec, files

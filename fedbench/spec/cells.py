@@ -41,6 +41,15 @@ class Cell:
         )
 
     @property
+    def numbers_in_grids(self) -> dict[str, float]:
+        """Return the numbers that a grid chose for this cell, by keys such as train.lr."""
+        values = {f"train.{key}": getattr(self.train, key) for key in self.gridded}
+        for kind in KINDS:
+            choice = getattr(self, kind)
+            values |= {f"{kind}.{name}": choice.options.get(name) for name in choice.gridded}
+        return {key: value for key, value in values.items() if type(value) in (int, float)}
+
+    @property
     def default_ranges(self) -> dict[str, Range]:
         found = {
             f"train.{name}": span

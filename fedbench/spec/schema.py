@@ -16,6 +16,17 @@ ObjectiveName = Literal["accuracy", "rounds-to-target", "pareto"]
 Mode = Literal["full", "cheap"]
 Rule = Literal["pooled", "all-pairs"]
 Ordered = Literal["architectures", "algorithms"]
+FigureName = Literal[
+    "curves",
+    "algorithm-curves",
+    "grid",
+    "heat-map",
+    "bytes",
+    "skew",
+    "by-client",
+    "drift",
+    "clients",
+]
 # Overrides and tuning can change these parts of a cell.
 SECTIONS = ("train", "architecture", "algorithm")
 
@@ -146,6 +157,7 @@ class Spec(StrictModel):
     rule: Rule = "pooled"
     claims: AnyNumberOf[Claim]
     ordered: Ordered | None = None
+    figures: AnyNumberOf[Annotated[FigureName, BeforeValidator(lambda name: str(name).casefold())]]
     bandwidth: Positive | None = None  # It is in megabits a second.
     train: GriddedTrain = GriddedTrain()
     overrides: AnyNumberOf[Override]

@@ -150,6 +150,8 @@ class RunRecord(Record):
     looks: list[int] = Field(default_factory=list)  # Sequential seeds are judged at these counts.
     spec: dict[str, Any] | None = None  # This spec describes only the run's cell.
     files: list[str] = Field(default_factory=list)  # `spec` refers to these files.
+    needs: dict[str, str] = Field(default_factory=dict)  # This says how to get some of `files`.
+    grid: dict[str, float] = Field(default_factory=dict)  # A key is such as "train.lr".
     is_rounded: bool = False  # A published site has rounded some counts, or left out some scores.
     before_rounding: BeforeRounding | None = None
 
@@ -256,6 +258,11 @@ class RunState(Record):
     def column(self, name: str) -> list[int | float]:
         """Return a column of the curve. It is all NaN if an older release did not record it."""
         return self.curve.get(name) or [math.nan] * len(self.curve.get("round", ()))
+
+    def rows(self, start: int = 0) -> list[dict[str, float]]:
+        """Return the curve as a row for each evaluated round, from the `start`-th on."""
+        columns = (values[start:] for values in self.curve.values())
+        return [dict(zip(self.curve, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def adopt(self, metric: Metric) -> None:
         """Forget what another version of this plug-in metric recorded."""

@@ -102,7 +102,7 @@ def _determinism_faults(job: Job) -> Iterator[str]:
         )
         return
 
-    def stop_halfway(rounds_done: int, _: float | None) -> int:
+    def stop_halfway(rounds_done: int, *_: object) -> int:
         if rounds_done >= job.setup.train.rounds / 2:
             raise _Stopped
         return 1

@@ -28,5 +28,9 @@ class Paths:
             if (found := self._resolve(path)) in values and not found.exists():
                 raise MissingInput(f"{found} is missing. {note.strip()}")
 
+    def note_on(self, found: Path) -> str:
+        notes = (note for path, note in self.needs.items() if self._resolve(path) == found)
+        return next(notes, "").strip()
+
     def _resolve(self, path: Path) -> Path:
         return (self.folder / path.expanduser()).resolve()

@@ -116,7 +116,7 @@ class StrictModel(BaseModel):
 def _choices(annotation: Any) -> tuple[Any, ...]:
     """Return the values of a Literal, or of an optional Literal."""
     others = [each for each in get_args(annotation) if each is not type(None)]
-    if len(others) == 1 and get_origin(others[0]) is Literal:
+    if type(None) in get_args(annotation) and len(others) == 1:
         annotation = others[0]
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 

@@ -18,6 +18,7 @@ architectures:
     pretrained: weights/fedconv-invertup.pth
     drop_path: 0.1
 algorithms: [fedavg]
+figures: [curves]
 target: 0.9
 train:
   rounds: 100

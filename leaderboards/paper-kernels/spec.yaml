@@ -19,6 +19,7 @@ architectures:
     pretrained: runs/paper-pretrain
     drop_path: 0.1
 algorithms: [fedavg]
+figures: [grid]
 train:
   rounds: 100
   batch_size: 64

@@ -171,7 +171,9 @@ class _Planner:
             record.client_guess = self._client_guess(data, split)
             record.left_out = self._inputs.left_out(cell.dataset)
             record.looks = looks_of(self._spec.seeds)
-            record.tuning, record.spec, record.files = tuning, spec, files
+            record.tuning, record.spec, record.files = tuning, spec, list(files)
+            record.needs = {file: note for file, note in files.items() if note}
+            record.grid = cell.numbers_in_grids
             if len(split.clients) * data.num_classes <= MAX_COUNTS_KEPT:
                 counts = class_counts(data.y_train, split.clients, data.num_classes)
                 record.class_counts = counts.tolist()

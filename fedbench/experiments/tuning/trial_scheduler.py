@@ -71,7 +71,9 @@ class TrialScheduler:
             self._count(study)
         return None
 
-    def _on_round(self, running: RunningTrial, rounds_done: int, score: float | None) -> bool:
+    def _on_round(
+        self, running: RunningTrial, rounds_done: int, score: float | None, _: object
+    ) -> bool:
         is_fresh = rounds_done % running.study.plan.run.train.eval_every == 0
         if score is not None and is_fresh:
             running.report(rounds_done, score)

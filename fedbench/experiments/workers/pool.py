@@ -28,7 +28,7 @@ class Task(NamedTuple):
 
     job: "Job"
     wait: bool  # If true, the worker waits while another sweep trains the run.
-    on_round: Callable[[int, float | None], bool | None]  # It returns True to stop the run.
+    on_round: Callable[..., bool | None]  # It is told what `OnRound` is. True stops the run.
     on_end: Callable[[bool], None]  # It gets False if the run was left to another sweep.
 
 
@@ -203,6 +203,6 @@ def _error_of(task: Task, kind: str, details: list[Any]) -> str | None:
     return str(state.error) if state.status == "failed" and details[0] else None
 
 
-def _on_one_core(task: Task) -> Callable[[int, float | None], int]:
+def _on_one_core(task: Task) -> Callable[..., int]:
     """Return a round callback that grants one core, so the caller's process is never forked."""
-    return lambda rounds_done, score: 0 if task.on_round(rounds_done, score) else 1
+    return lambda *news: 0 if task.on_round(*news) else 1

@@ -4,28 +4,30 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from fedbench.metrics.catalog import ACCURACY, Metric
 from fedbench.report.cell_result import CellResult
 from fedbench.report.client_tables import client_accuracies
 from fedbench.report.grouping import data_of, mean_ks
 from fedbench.report.leaderboards import Report, Section
 from fedbench.report.plots.class_counts import draw_clients
 from fedbench.report.plots.drift import draw_drift
+from fedbench.report.plots.grids import draw_grid, series
+from fedbench.report.plots.lines import Selection, keep_within_percent, labels_of, margin
 from fedbench.report.plots.style import COLOURS, MARKERS, wrapped
 from fedbench.report.statistics import estimate, pareto_front
 from fedbench.store.records import RunRecord
-from fedbench.utils.text import capitalised, listed
+from fedbench.utils.text import capitalised, listed, slug
 
-MAX_PANELS, PANELS_ACROSS, MAX_ROWS, MAX_COLUMNS = 6, 3, 30, 10
+MAX_ROWS, MAX_COLUMNS = 30, 10
+DODGE = 0.012  # Lines stand this far apart in KS, so that their intervals can be seen.
 
 
 class Chart(NamedTuple):
@@ -33,62 +35,17 @@ class Chart(NamedTuple):
     caption: str
     draw: Callable[[Figure], None]
 
-
-class Selection:
-    """The best architectures and algorithms, as many as a plot has room for."""
-
-    def __init__(self, cells: Sequence[CellResult], rows: int, columns: int) -> None:
-        done = sorted((c for c in cells if c.scores), key=lambda c: -c.metric.sign * c.score)
-        self.metric = cells[0].metric if cells else ACCURACY
-        self.architectures, self.algorithms = (
-            [name for name in _labels(cells, kind) if name in _labels(done, kind)[:most]]
-            for kind, most in (("architecture", rows), ("algorithm", columns))
-        )
-        self.cells = [
-            cell
-            for cell in done
-            if cell.record.labels.architecture in self.architectures
-            and cell.record.labels.algorithm in self.algorithms
-        ]
-        self.remark = ""
-        if lost := [cell.name for cell in done if not cell.is_whole]:
-            self.remark += f" Only the seeds that are done are shown of {listed(lost)}."
-        if missing := [cell.name for cell in cells if not cell.scores]:
-            self.remark += f" Not drawn, since no seed has a score: {listed(missing)}."
-        if len(self.cells) < len(done):
-            self.remark += (
-                f" Only {len(self.cells)} of {len(done)} entries are drawn, the best first."
-            )
-
-    def look(self, architecture: str) -> dict[str, Any]:
-        at = self.architectures.index(architecture)
-        return {"color": COLOURS[at], "marker": MARKERS[at], "markersize": 4}
-
-    def panels(self, figure: Figure, xlabel: str) -> dict[str, Axes]:
-        across = min(len(self.algorithms), PANELS_ACROSS)
-        down = math.ceil(len(self.algorithms) / across)
-        width = 2.2 + 2.6 * across + (1.5 if across == 1 else 0)
-        figure.set_size_inches(width, 0.6 + 2.5 * down)
-        panels: dict[str, Axes] = {}
-        for at, name in enumerate(self.algorithms):
-            first = next(iter(panels.values()), None)
-            panels[name] = axes = figure.add_subplot(
-                down, across, at + 1, sharex=first, sharey=first
-            )
-            ylabel = self.metric.heading if at % across == 0 else ""
-            axes.set(title=wrapped(name, 30), xlabel=xlabel, ylabel=ylabel)
-        handles = [Line2D([], [], **self.look(name)) for name in self.architectures]
-        figure.legend(handles, map(wrapped, self.architectures), loc="outside right upper")
-        return panels
+    def is_called(self, name: str) -> bool:
+        return name == self.name or (name == "grid" and self.name.startswith("grid-"))
 
 
 def charts(report: Report, section: Section) -> Iterator[Chart]:
-    few = Selection(section.cells, len(COLOURS), MAX_PANELS)
-    title = capitalised(report.metric.title)
+    few, title = Selection(section.cells), capitalised(report.metric.title)
     if few.cells:
         caption = f"{title} by round: the mean, its 95% interval, and the target as dashes."
-        yield Chart("curves", caption + few.remark, partial(_curves, few, report.target))
-        many = Selection(section.cells, MAX_ROWS, MAX_COLUMNS)
+        for name, shown in _overlays(section.cells).items():
+            yield Chart(name, caption + shown.remark, partial(_curves, shown, report.target))
+        many = Selection(section.cells, lines=MAX_ROWS, panels=MAX_COLUMNS)
         yield Chart(
             "heat-map", f"{title} after the last round." + many.remark, partial(_heat, many)
         )
@@ -98,11 +55,13 @@ def charts(report: Report, section: Section) -> Iterator[Chart]:
             caption + few.remark,
             partial(_bytes, few, [c for c in section.ranking.cells if c.can_win]),
         )
+    yield from _grids(report, section)
     first = section.cells[0].record
     related = [each for each in report.sections if data_of(each.cells[0].record) == data_of(first)]
-    across = Selection(_in_several(related), len(COLOURS), MAX_PANELS)
+    across = next(iter(_overlays(_in_several(related)).values()))
     if section is related[0] and across.cells:
         caption = f"{title} by label skew, with 95% intervals, for entries with several partitions."
+        caption += " Lines are moved a little sideways."
         yield Chart("skew", caption + across.remark, partial(_skew, across, related))
     served = [cell for cell in section.ranking.cells if len(client_accuracies(cell))]
     if served and not first.left_out:
@@ -117,6 +76,34 @@ def charts(report: Report, section: Section) -> Iterator[Chart]:
         if first.is_rounded:
             caption += " The counts may be rounded up to tens."
         yield Chart("clients", caption, partial(_clients, first))
+
+
+def _overlays(cells: Sequence[CellResult]) -> dict[str, Selection]:
+    """Lines are architectures, or algorithms, or each in turn if there are several of both."""
+    by_architecture, by_algorithm = Selection(cells), Selection(cells, "algorithm")
+    if len(labels_of(cells, "algorithm")) < 2:
+        return {"curves": by_architecture}
+    if len(labels_of(cells, "architecture")) < 2:
+        return {"curves": by_algorithm}
+    return {"curves": by_architecture, "algorithm-curves": by_algorithm}
+
+
+def _grids(report: Report, section: Section) -> Iterator[Chart]:
+    """A grid over the data spans several sections. The first of them gets its plot."""
+    keys = dict.fromkeys(key for cell in section.cells for key in cell.record.grid)
+    for key in keys:
+        cells = section.cells
+        if len({cell.record.grid.get(key) for cell in cells} - {None}) == 1:
+            cells = [c for each in report.sections for c in each.cells if key in c.record.grid]
+        if cells[0] in section.cells and (lines := series(cells, key)):
+            best = dict(islice(lines.items(), len(COLOURS)))
+            drawn = [cell for own in best.values() for cell in own]
+            caption = f"{capitalised(report.metric.title)} against {key}, with 95% intervals."
+            if lost := [cell.name for cell in drawn if not cell.is_whole]:
+                caption += f" Only the seeds that are done are shown of {listed(lost)}."
+            if len(best) < len(lines):
+                caption += f" Only the best {len(best)} of {len(lines)} lines are drawn."
+            yield Chart(f"grid-{slug(key)}", caption, partial(draw_grid, best, key))
 
 
 def _in_several(sections: Sequence[Section]) -> list[CellResult]:
@@ -134,25 +121,17 @@ def _one_algorithm(cells: Sequence[CellResult]) -> list[CellResult]:
     ]
 
 
-def _labels(cells: Sequence[CellResult], kind: str) -> list[str]:
-    return list(dict.fromkeys(getattr(cell.record.labels, kind) for cell in cells))
-
-
 def _curves(shown: Selection, target: float, figure: Figure) -> None:
-    panels = shown.panels(figure, "round")
+    panels = shown.add_panels(figure, "round")
     for cell in shown.cells:
-        labels, curves = cell.record.labels, [run.curve(cell.metric) for run in cell.done]
+        curves = [run.curve(cell.metric) for run in cell.done]
         points = [estimate(seeds) for seeds in zip(*curves, strict=True)]
-        mean, margin = (
+        mean, spread = (
             shown.metric.scale * np.array([(point.mean, point.margin) for point in points]).T
         )
-        axes, rounds, look = (
-            panels[labels.algorithm],
-            cell.done[0].state.curve["round"],
-            shown.look(labels.architecture),
-        )
-        axes.plot(rounds, mean, markevery=max(1, len(rounds) // 8), linewidth=1.3, **look)
-        low, high = mean - margin, mean + margin
+        axes, rounds = panels[shown.panel(cell)], cell.done[0].state.curve["round"]
+        axes.plot(rounds, mean, **(look := shown.look(shown.line(cell), len(rounds))))
+        low, high = mean - spread, mean + spread
         if shown.metric.is_percent:
             low, high = low.clip(0), high.clip(max=100)
         axes.fill_between(rounds, low, high, color=look["color"], alpha=0.16, linewidth=0)
@@ -167,7 +146,7 @@ def _curves(shown: Selection, target: float, figure: Figure) -> None:
 
 
 def _heat(shown: Selection, figure: Figure) -> None:
-    rows, columns = shown.architectures, shown.algorithms
+    rows, columns = shown.lines, shown.panels
     figure.set_size_inches(3 + 1.05 * len(columns), 1.2 + 0.5 * len(rows))
     values, axes = np.full((len(rows), len(columns)), np.nan), figure.add_subplot()
     places = [
@@ -200,45 +179,42 @@ def _bytes(shown: Selection, whole: Sequence[CellResult], figure: Figure) -> Non
         [shown.metric.scale * whole[at].score for at in front],
     )
     axes.step(
-        sent, accuracy, "o-", where="post", color=ink, linewidth=0.8, markersize=13, mfc="none"
+        sent, accuracy, "o-", where="post", color=ink, linewidth=0.8, markersize=15, mfc="none"
     )
     for cell in shown.cells:
         labels = cell.record.labels
         look = shown.look(labels.architecture)
-        look.update(marker=MARKERS[shown.algorithms.index(labels.algorithm)], markersize=6)
+        at = shown.panels.index(labels.algorithm)
+        look.update(marker=MARKERS[at], markersize=5 + at % 4)
         axes.errorbar(
-            cell.bytes, shown.metric.scale * cell.score, _margin(cell), elinewidth=0.7, **look
+            cell.bytes, shown.metric.scale * cell.score, margin(cell), elinewidth=0.7, **look
         )
     axes.xaxis.set_major_formatter(EngFormatter("B"))
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.set(xlabel="sent, up and down", ylabel=shown.metric.heading)
-    _within_percent(axes, shown.metric)
-    handles = [
-        Line2D([], [], color=shown.look(name)["color"], lw=4) for name in shown.architectures
-    ]
+    keep_within_percent(axes, shown.metric)
+    handles = [Line2D([], [], color=shown.look(name)["color"], lw=4) for name in shown.lines]
     handles += [
-        Line2D([], [], color=ink, marker=m, ls="") for m in MARKERS[: len(shown.algorithms)]
+        Line2D([], [], color=ink, marker=m, ls="", mfc="none") for m in MARKERS[: len(shown.panels)]
     ]
-    figure.legend(
-        handles, map(wrapped, shown.architectures + shown.algorithms), loc="outside right upper"
-    )
+    figure.legend(handles, map(wrapped, shown.lines + shown.panels), loc="outside right upper")
 
 
 def _skew(shown: Selection, related: Sequence[Section], figure: Figure) -> None:
-    panels = shown.panels(figure, "label skew (KS)")
+    panels = shown.add_panels(figure, "label skew (KS)")
     skews = {cell: ks for each in related for ks in [mean_ks(each.cells)] for cell in each.cells}
     for name in dict.fromkeys(cell.name for cell in shown.cells):
         line = sorted((cell for cell in shown.cells if cell.name == name), key=skews.__getitem__)
-        labels = line[0].record.labels
-        panels[labels.algorithm].errorbar(
-            [skews[cell] for cell in line],
+        label = shown.line(line[0])
+        dodge = DODGE * (shown.lines.index(label) - (len(shown.lines) - 1) / 2)
+        panels[shown.panel(line[0])].errorbar(
+            [skews[cell] + dodge for cell in line],
             [shown.metric.scale * cell.score for cell in line],
-            list(map(_margin, line)),
-            linewidth=1.3,
+            list(map(margin, line)),
             elinewidth=0.7,
-            **shown.look(labels.architecture),
+            **shown.look(label),
         )
-    _within_percent(next(iter(panels.values())), shown.metric)
+    keep_within_percent(next(iter(panels.values())), shown.metric)
 
 
 def _clients(record: RunRecord, figure: Figure) -> None:
@@ -264,13 +240,3 @@ def _by_client(cells: Sequence[CellResult], figure: Figure) -> None:
     axes.set_yticks(range(len(cells)), [wrapped(cell.name, 40) for cell in cells])
     axes.set(xlabel="a client's accuracy (%)", ylim=(len(cells) - 0.5, -0.5))
     figure.legend(loc="outside upper right", ncols=2)
-
-
-def _margin(cell: CellResult) -> float:
-    return float(np.nan_to_num(cell.metric.scale * cell.estimate.margin))
-
-
-def _within_percent(axes: Axes, metric: Metric) -> None:
-    low, high = axes.get_ylim()
-    if metric.is_percent:
-        axes.set_ylim(max(low, -2), min(high, 102))

@@ -3,7 +3,8 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
@@ -19,8 +20,40 @@ _NO_DATES: dict[str, dict[str, Any]] = {
 }
 
 
+class StyledFigure(Figure):
+    """It keeps our style when a user saves it, and shows itself in a notebook."""
+
+    is_dark = False
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _style(dark=self.is_dark):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=110)
+        return file.getvalue()
+
+
+def drawn(draw: Callable[[Figure], None], *, dark: bool = False) -> Figure:
+    with _style(dark=dark):
+        draw(figure := StyledFigure(layout="constrained"))
+    figure.is_dark = dark
+    return figure
+
+
 def render(draw: Callable[[Figure], None], *, dark: bool = False) -> dict[str, bytes]:
     """Return the plot's bytes by file extension. A dark plot is only an SVG, for the site."""
+    figure, files = drawn(draw, dark=dark), {}
+    for kind in ["svg"] if dark else _NO_DATES:
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=150, metadata=_NO_DATES[kind])
+        # The layout takes most of the time, so it is computed only once.
+        figure.set_layout_engine("none")
+        files[kind] = file.getvalue()
+    return files
+
+
+@contextmanager
+def _style(*, dark: bool) -> Iterator[None]:
     ink, paper = ("#e6e6e6", "#15181c") if dark else ("#1a1a1a", "#ffffff")
     inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
     settings: Any = dict.fromkeys(inked, ink) | {
@@ -34,18 +67,11 @@ def render(draw: Callable[[Figure], None], *, dark: bool = False) -> dict[str, b
         "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
         "svg.hashsalt": "fedbench",
     }
-    files = {}
     # The user's matplotlibrc is ignored, and so are warnings about glyphs that the font lacks.
     with mpl.rc_context(), warnings.catch_warnings(action="ignore"):
         mpl.rcdefaults()
         mpl.rcParams.update(settings)
-        draw(figure := Figure(layout="constrained"))
-        for kind in ["svg"] if dark else _NO_DATES:
-            figure.savefig(file := io.BytesIO(), format=kind, dpi=150, metadata=_NO_DATES[kind])
-            # The layout takes most of the time, so it is computed only once.
-            figure.set_layout_engine("none")
-            files[kind] = file.getvalue()
-    return files
+        yield
 
 
 def wrapped(label: str, width: int = 24) -> str:

@@ -38,6 +38,7 @@ def printout(
         "class names": (name for record in records for name in record.classes),
         "clients' names": (name for record in records for name in record.client_names or ()),
         "your notes": (record.note.strip() for record in records),
+        "your notes on files": (note for record in records for note in record.needs.values()),
         "claims": (text for claim in sweep_record.claims for text in (claim.claim, claim.source)),
         "changes to a study": (c for r in records if r.reported for c in r.reported.changes),
         "notes on the data": (note for record in records for note in record.data_notes),

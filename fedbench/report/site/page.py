@@ -1,28 +1,127 @@
-"""The site's index.html, and the spec and command that train each cell again."""
+"""The site's pages: one for each metric, one for each cell, and an index of studies."""
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
-import numpy as np
 
 from fedbench.metrics.catalog import Metric
-from fedbench.report import cell_text
+from fedbench.report import analyses, cell_text
+from fedbench.report.caveats import Caution
 from fedbench.report.cell_result import CellResult
-from fedbench.report.leaderboards import Report
+from fedbench.report.leaderboards import Report, Section
+from fedbench.report.site import retraining
+from fedbench.report.site.board import Board, for_any_target
+from fedbench.report.site.line_chart import LineChart, Series
 from fedbench.report.site.withholding import has_withheld_options
-from fedbench.spec.yaml_text import write_yaml
-from fedbench.store.runs import StoredRun
+from fedbench.report.table import Table
+from fedbench.spec.yaml_text import parse_yaml, write_yaml
 from fedbench.version import __version__
 
 ASSETS = Path(__file__).with_name("assets")
+STATIC_FILES = ("site.css", "site.js", "target.js", "cell.js")
+# The tables behind the main one are folded under these titles. The last takes all the others.
+TOPICS = {
+    "Architecture by algorithm": ("score", "client-score", "balanced", "reported", "steps"),
+    "Is the difference real?": (
+        *("verdicts", "architectures", "algorithms", "best-in-each", "test-sample", "variation"),
+    ),
+    "Clients, classes and skew": ("clients", "each-client", "classes", "drop", "gap"),
+    "Cost: rounds, bytes and compute": (),
+}
 
 
-def page(report: Report, figures: Sequence[Mapping[str, str]], downloads: Sequence[str]) -> str:
-    """Render index.html. For each section, `figures` maps a plot's file stem to its caption."""
+class Figure(NamedTuple):
+    section: str  # This is the section's title.
+    stem: str
+    caption: str
+
+
+def leaderboard_page(
+    report: Report,
+    pages: Mapping[Metric, str],
+    figures: Sequence[Figure],
+    downloads: Sequence[str],
+    *,
+    has_index: bool,
+) -> str:
+    """`pages` has the file of each metric's leaderboard, the site's own metric first."""
+    boards, metric = list(map(Board, report.sections)), report.metric
+    cells = {cell.key: for_any_target(cell) for each in report.sections for cell in each.cells}
+    baselines: dict[str, dict[str, None]] = {}
+    for kind, labels in (pair for board in boards for pair in board.baselines.items()):
+        baselines.setdefault(kind, {}).update(dict.fromkeys(labels))
+    return _render(
+        "leaderboard.html",
+        report=report,
+        boards=boards,
+        pages=pages,
+        baselines=baselines,
+        figures=figures,
+        downloads=downloads,
+        has_index=has_index,
+        goal=f"{metric.scale * report.target:g}",
+        terms=_terms(text for each in report.sections for text in (each.title, *each.notes)),
+        data={
+            "metric": {"isPercent": metric.is_percent, "sign": metric.sign},
+            "cells": cells,
+            "boards": [board.for_script() for board in boards],
+        },
+    )
+
+
+def cell_page(report: Report, section: Section, cell: CellResult, metrics: Iterable[Metric]) -> str:
+    seeds = [
+        Series(f"seed {run.seed}", run.state.column("round"), run.curve(cell.metric))
+        for run in cell.runs
+    ]
+    environments = (each for run in cell.runs for each in run.state.environments)
+    return _render(
+        "cell.html",
+        report=report,
+        section=section,
+        cell=cell,
+        metrics=list(metrics),
+        chart=LineChart(seeds, cell.metric, cell.target),
+        environments=list({json.dumps(each): each for each in environments}.values()),
+        spec=retraining.spec_name(cell),
+        command=retraining.command(cell),
+        has_withheld_options=has_withheld_options(cell.record),
+    )
+
+
+def index_page(title: str, studies: Mapping[str, Report]) -> str:
+    """Each key of `studies` is a folder of the site."""
+    return _render("studies.html", title=title, studies=studies)
+
+
+def _terms(texts: Iterable[str]) -> dict[str, str]:
+    """Return the general terms, and those others that the page uses."""
+    known, text = parse_yaml((ASSETS / "terms.yaml").read_text("utf-8")), " ".join(texts)
+    used = known["where used"].items()
+    return {t: why for t, why in used if re.search(rf"(?i)\b{t}\b", text)} | dict(known["always"])
+
+
+def _topics(section: Section) -> dict[str, list[Table]]:
+    *_, last = TOPICS
+    titles = {name: title for title, names in TOPICS.items() for name in names}
+    return {
+        title: tables
+        for title in TOPICS
+        if (tables := [each for each in section.tables if titles.get(each.name, last) == title])
+    }
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(version=__version__, **values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -30,70 +129,16 @@ def page(report: Report, figures: Sequence[Mapping[str, str]], downloads: Sequen
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"order": _order, "yaml": write_yaml, "command": command}
-    cells = [cell for section in report.sections for cell in section.cells]
-    return environment.get_template("index.html").render(
-        report=report,
-        figures=figures,
-        downloads=downloads,
-        goal=f"{100 * report.target:g}",
-        version=__version__,
-        spec_file=spec_file,
-        has_withheld_options=has_withheld_options,
-        environments=_environments,
-        cells={cell.key: _for_script(cell) for cell in cells},
-    )
-
-
-def spec_file(cell: CellResult) -> str:
-    return f"specs/{cell.key}.yaml"
-
-
-def spec_of(cell: CellResult) -> str:
-    seeds = [run.seed for run in cell.runs]
-    return write_yaml(
-        (cell.record.spec or {})
-        | {"seeds": seeds, "metric": cell.metric.name, "target": cell.target}
-    )
-
-
-def command(cell: CellResult) -> str:
-    """Return the command that trains the cell again. No user's label is in it, for safety."""
-    state = cell.runs[0].state
-    words = ["fedbench sweep", spec_file(cell), "--out rerun"]
-    if state.environments:
-        device = "cuda" if state.environments[-1].get("device") == "cuda" else "cpu"
-        paths = [path for path in state.fast_paths if path.replace("-", "").isalpha()]
-        words += [f"--device {device}", f"--fast {','.join(paths) or 'none'}"]
-    if cell.record.files:
-        words.append('--set "root=$PWD"')
-    return " ".join(words)
-
-
-def _order(value: float) -> str:
-    """Write a sort key that JavaScript can parse, including Infinity and NaN."""
-    return json.dumps(float(value))
-
-
-def _environments(cell: CellResult) -> list[dict[str, str]]:
-    every = (each for run in cell.runs for each in run.state.environments)
-    return list({json.dumps(each): each for each in every}.values())
-
-
-def _for_script(cell: CellResult) -> dict[str, Any]:
-    return {
-        "parameters": cell.record.message_size,
-        "canWin": cell.can_win,
-        "mishaps": list(cell_text.failures(cell)),
-        "isRecorded": not (cell.ended and math.isnan(cell.rounds_to_target)),
-        "records": [_records(run, cell.metric) for run in cell.runs if run.state.is_final],
+    environment.filters |= {
+        "order": lambda value: json.dumps(float(value)),  # JavaScript reads Infinity and NaN.
+        "yaml": write_yaml,
+        "topics": _topics,
+        "score": cell_text.score,
+        "rounds": analyses.rounds_cell,
+        "tms": analyses.tms_cell,
     }
-
-
-def _records(run: StoredRun, metric: Metric) -> list[tuple[float, float]]:
-    """Return each round that set a new best score. These give the rounds to any target."""
-    rounds, highest = run.state.curve.get("round", []), run.best_so_far(metric)
-    return [
-        (rounds[at], float(highest[at]))
-        for at in np.flatnonzero(np.diff(highest, prepend=-math.inf) > 0)
-    ]
+    environment.tests |= {
+        "caution": lambda text: isinstance(text, Caution),
+        "ending_in": str.endswith,
+    }
+    return environment

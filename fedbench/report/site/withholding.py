@@ -46,6 +46,7 @@ def forget_messages(run: StoredRun) -> None:
         name: why.partition(":")[0] for name, why in state.declined_paths.items()
     }
     record.note = _FOLDERS.sub("", record.note)
+    record.needs = {file: _FOLDERS.sub("", note) for file, note in record.needs.items()}
     record.test_groups = record.reading = None  # Only predictions and weights need them.
 
 
@@ -69,6 +70,12 @@ def withhold_options(record: RunRecord) -> None:
         spec["plugins"] = [files.get(file, file) for file in spec["plugins"]]
     record.labels = Labels(**labels)
     record.files = [name for name in dict.fromkeys(files.values()) if name in _leaves(spec)]
+    # A note often repeats the name of its file.
+    record.needs = {
+        files[file]: _renamed_in(note, file, files[file])
+        for file, note in record.needs.items()
+        if files.get(file) in record.files
+    }
     if record.reported:
         record.reported.changes = list(map(_change, record.reported.changes))
 
@@ -132,6 +139,11 @@ def _withhold_folders(
         entry[name] = map_leaves(entry[name], lambda leaf: files.get(leaf) or _without_path(leaf))
     entry["label"] = labels[1]
     return labels[0]
+
+
+def _renamed_in(note: str, file: str, published: str) -> str:
+    names = "|".join(map(re.escape, (file, PurePosixPath(file).name)))
+    return re.sub(rf"(?<![\w/.-])(?:{names})(?![\w-])", lambda _: published, note)
 
 
 def _entries(record: RunRecord) -> dict[str, dict[str, Any]]:

@@ -1,123 +1,236 @@
 "use strict";
 
+// The page shows what its address says. Every statistic comes ready from report/site/board.py.
+
+const ROWS_AT_FIRST = 10;
+const STEPS_AT_FIRST = 30;
+const LINES = 6;
+
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const cells = JSON.parse(document.getElementById("cells").textContent);
-const filter = document.getElementById("filter");
-const target = document.getElementById("target");
-const notice = document.getElementById("status");
+const data = JSON.parse(document.getElementById("data").textContent);
+const controls = document.getElementById("controls");
+const fields = controls.elements;
+const folds = all("details");
+const views = all(".view").map((element, at) => ({
+  element,
+  ...data.boards[at],
+  table: element.querySelector(".ranking"),
+  rows: all(".ranking tbody tr", element),
+}));
 
-// Sorting
+const DEFAULTS = { data: "0", baseline: "", filter: "", target: fields.target.defaultValue };
+let state;
 
-function sortRows(table) {
-  const header = table.querySelector("[aria-sort]");
-  if (!header) return;
-  const sign = header.getAttribute("aria-sort") === "ascending" ? 1 : -1;
-  const compare = (...rows) => {
-    const [a, b] = rows.map((row) => row.cells[header.cellIndex]);
-    if (!("order" in a.dataset && "order" in b.dataset)) {
-      return sign * a.textContent.localeCompare(b.textContent, "en", { numeric: true });
-    }
-    const [x, y] = [a, b].map((box) => Number(box.dataset.order));
-    // A box with no figure comes last either way.
-    return Number.isNaN(x) - Number.isNaN(y) || sign * ((x > y) - (x < y));
-  };
-  table.tBodies[0].append(...[...table.tBodies[0].rows].sort(compare));
+// The address
+
+function readAddress() {
+  const given = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  state = { ...DEFAULTS, sort: "", all: "", open: "", ...given };
+  for (const [name, initial] of Object.entries(DEFAULTS)) {
+    fields[name].value = state[name];
+    if (fields[name].value !== state[name]) state[name] = fields[name].value = initial;
+  }
+  fields.metric.value = all("option", fields.metric).find((each) => each.defaultSelected).value;
+  folds.forEach((fold, at) => (fold.open = state.open.split(".").includes(String(at))));
+  show();
 }
 
-for (const header of all(".board thead th")) {
-  const button = document.createElement("button");
-  button.append(...header.childNodes);
-  header.append(button);
-  button.addEventListener("click", () => {
-    const order = header.getAttribute("aria-sort") === "ascending" ? "descending" : "ascending";
-    for (const other of header.parentNode.cells) other.removeAttribute("aria-sort");
-    header.setAttribute("aria-sort", order);
-    sortRows(header.closest("table"));
-  });
+function address(values) {
+  const changed = Object.entries(values).filter(([name, value]) => value !== (DEFAULTS[name] ?? ""));
+  return `#${new URLSearchParams(changed)}`;
+}
+
+function remember(changes) {
+  Object.assign(state, changes);
+  history.replaceState(null, "", address(state));
+}
+
+function change(changes) {
+  remember(changes);
+  // A page that became shorter would scroll.
+  document.body.style.minHeight = `${scrollY + innerHeight}px`;
+  show();
 }
 
 // Filtering
 
-filter.addEventListener("input", () => {
-  const words = filter.value.toLowerCase().split(/\s+/);
-  const has = (text) => words.every((word) => text.toLowerCase().includes(word));
-  for (const table of all(".board")) {
-    const heading = table.tHead.textContent;
-    for (const row of table.tBodies[0].rows) {
-      row.hidden = !has(`${row.cells[0].textContent} ${heading}`);
-    }
+const wordsOf = (text) => text.toLowerCase().split(/[\s,()+=]+/).filter(Boolean);
+
+for (const view of views) {
+  const ofData = wordsOf(view.element.dataset.words);
+  for (const row of view.rows) row.words = [...wordsOf(row.cells[0].textContent), ...ofData];
+}
+const knownWords = new Set(views.flatMap((view) => view.rows.flatMap((row) => row.words)));
+
+// A whole word matches only itself, so "with" does not find "without".
+function matching(view, filter) {
+  const has = (row, word) =>
+    knownWords.has(word) ? row.words.includes(word) : row.words.some((own) => own.includes(word));
+  return view.rows.filter((row) => wordsOf(filter).every((word) => has(row, word)));
+}
+
+// Gaps and verdicts
+
+function compare(view, rows) {
+  const baseline = view.baselines[state.baseline];
+  if (baseline) {
+    const label = fields.baseline.selectedOptions[0].textContent;
+    const same = state.baseline.startsWith("algorithm") ? "architecture" : "algorithm";
+    return {
+      heading: `lead over ${label}`,
+      isLead: true,
+      of: (rank) => baseline[rank] ?? ["", "no pair"],
+      remark: `Each entry meets ${label} with the same ${same}. A lead above zero is better, and each verdict is for its row alone.`,
+    };
   }
-  for (const details of all("details")) details.hidden = !has(details.firstElementChild.textContent);
+  const lacking = state.baseline ? "These data have no such baseline. " : "";
+  const ranks = rows.map((row) => Number(row.dataset.rank)).sort((a, b) => a - b);
+  const isRanked = (rank) => !["reference", "not ranked"].includes(view.entries[rank].verdict);
+  const group = view.groups[ranks.filter(isRanked).join()];
+  const best = ranks.find((rank) => (group ? group[rank] === "best" : view.entries[rank].canWin));
+  if (rows.length === view.rows.length || (!group && view.entries[best]?.verdict === "best")) {
+    const of = (rank) => [view.entries[rank].gap, view.entries[rank].verdict];
+    return { heading: "behind the best", of, remark: lacking };
+  }
+  const name = view.rows.find((row) => Number(row.dataset.rank) === best)?.cells[0].textContent;
+  const verdicts = group
+    ? "the verdicts are among these entries alone"
+    : "there are verdicts only for one whole architecture or algorithm";
+  return {
+    heading: "behind the best of these",
+    of: (rank) => [
+      view.gaps[best]?.[rank - best - 1] ?? "",
+      isRanked(rank) ? (group?.[rank] ?? "") : view.entries[rank].verdict,
+    ],
+    remark: lacking + (name ? `Gaps are from ${name}, and ${verdicts}.` : ""),
+  };
+}
+
+function showComparison(view, rows, { heading, isLead, of }) {
+  const header = view.table.querySelector("thead .gap");
+  header.firstElementChild.textContent = heading;
+  header.dataset.first = isLead ? "descending" : "ascending";
+  view.table.classList.toggle("compared", Boolean(isLead));
+  for (const row of rows) {
+    const [text, verdict] = of(Number(row.dataset.rank));
+    const gap = row.querySelector(".gap");
+    gap.textContent = text;
+    gap.dataset.order = ["best", "baseline"].includes(verdict) ? 0 : parseFloat(text);
+    row.dataset.verdict = row.querySelector(".verdict span").textContent = verdict;
+  }
+}
+
+// Sorting
+
+function sorted(view, rows) {
+  const [column, order] = state.sort.split(".");
+  const headers = all("th[data-column]", view.table);
+  const header = headers.find((each) => each.dataset.column === column);
+  for (const each of headers) each.removeAttribute("aria-sort");
+  if (!header) return rows;
+  const sign = order === "descending" ? -1 : 1;
+  header.setAttribute("aria-sort", sign < 0 ? "descending" : "ascending");
+  return [...rows].sort((...pair) => {
+    const [a, b] = pair.map((row) => row.cells[header.cellIndex]);
+    if (column === "name") return sign * a.textContent.localeCompare(b.textContent, "en", { numeric: true });
+    const [x, y] = [a, b].map((box) => Number(box.dataset.order));
+    // A box with no figure comes last either way.
+    return Number.isNaN(x) - Number.isNaN(y) || sign * ((x > y) - (x < y));
+  });
+}
+
+for (const header of all("th[data-column]")) {
+  const button = document.createElement("button");
+  button.append(...header.childNodes);
+  header.append(button);
+  button.addEventListener("click", () => {
+    const reversed = { ascending: "descending", descending: "ascending" }[header.getAttribute("aria-sort")];
+    change({ sort: `${header.dataset.column}.${reversed ?? header.dataset.first}` });
+  });
+}
+
+// Showing
+
+function showRows(view, rows) {
+  const most = view.table.classList.contains("ordered") ? STEPS_AT_FIRST : ROWS_AT_FIRST;
+  for (const row of view.rows) row.hidden = true;
+  rows.forEach((row, at) => {
+    row.hidden = false;
+    row.classList.toggle("later", at >= most && !state.all);
+  });
+  view.table.tBodies[0].append(...rows);
+  const more = view.element.querySelector(".more");
+  more.hidden = rows.length <= most;
+  more.textContent = state.all ? `Show the first ${most}` : `Show all ${rows.length} entries`;
+
+  const [lines, legend] = [all(".chart polyline", view.element), all(".legend li", view.element)];
+  view.rows.forEach((row, at) => {
+    const place = rows.slice(0, LINES).indexOf(row);
+    for (const part of [lines[at], legend[at]]) {
+      part.toggleAttribute("hidden", place < 0);
+      part.setAttribute("class", `line-${place}`);
+    }
+    legend[at].style.order = place;
+  });
+}
+
+function remarkOnTarget(goal, published) {
+  const { isPercent } = data.metric;
+  const stays = `${DEFAULTS.target}${isPercent ? "%" : ""}`;
+  if (Number.isNaN(goal)) {
+    return `A target is a number${isPercent ? " above 0 and up to 100" : ""}. The tables show ${stays}.`;
+  }
+  return goal === published ? "" : `Rounds and TMS are for your target. Figures, downloads and verdicts stay at ${stays}.`;
+}
+
+function show() {
+  const view = views[state.data];
+  for (const each of views) each.element.hidden = each !== view;
+  const [goal, published] = [state.target, DEFAULTS.target].map((text) => readTarget(text, data.metric));
+  fields.target.setAttribute("aria-invalid", Number.isNaN(goal));
+  showTarget(view.element, Number.isNaN(goal) ? published : goal, DEFAULTS.target, data);
+
+  const rows = matching(view, state.filter);
+  const comparison = compare(view, rows);
+  showComparison(view, rows, comparison);
+  showRows(view, sorted(view, rows));
+
+  let found = rows.length < view.rows.length ? `${rows.length} of ${view.rows.length} entries match.` : "";
+  if (!rows.length) found = `No entry matches “${state.filter.trim()}” here.`;
+  const remarks = [remarkOnTarget(goal, published), found, rows.length ? comparison.remark : ""];
+  view.element.querySelector(".status").textContent = remarks.join(" ").trim();
+}
+
+controls.addEventListener("input", ({ target: { name, value } }) => {
+  if (name === "metric") return;
+  if (name === "filter" && !matching(views[state.data], value).length) {
+    const other = views.findIndex((view) => matching(view, value).length);
+    if (other >= 0) state.data = fields.data.value = String(other);
+  }
+  change({ [name]: value });
+});
+fields.metric.addEventListener("change", () => {
+  location.href = fields.metric.value + address({ ...state, target: DEFAULTS.target, sort: "", open: "" });
+});
+controls.addEventListener("submit", (event) => event.preventDefault());
+for (const more of all(".more")) more.addEventListener("click", () => change({ all: state.all ? "" : "1" }));
+
+let isPrinting = false;
+for (const fold of folds) {
+  fold.addEventListener("toggle", () => {
+    if (!isPrinting) remember({ open: folds.flatMap((each, at) => (each.open ? [at] : [])).join(".") });
+  });
+}
+addEventListener("beforeprint", () => {
+  isPrinting = true;
+  for (const fold of folds) fold.open = true;
+});
+addEventListener("afterprint", () => {
+  isPrinting = false;
+  readAddress();
 });
 
-// The target. This follows report/cell_result.py and report/cell_text.py, and a test holds it to them.
-
-function fixed(number, digits) {
-  // Python rounds an exact half to the even digit, and toFixed rounds it up.
-  const exact = number.toFixed(digits + 25);
-  return /[02468]50{24}$/.test(exact) ? exact.slice(0, -25) : number.toFixed(digits);
-}
-
-function short(number) {
-  if (number >= 1e7) return `${fixed(number / 1e6, 1).replace(/\B(?=(\d{3})+\.)/g, ",")}M`;
-  if (number >= 1e6) return `${fixed(number / 1e6, 2)}M`;
-  return number >= 1e4 ? `${fixed(number / 1e3, 1)}k` : String(number);
-}
-
-function toTarget(cell, goal, kind) {
-  const rounds = cell.records
-    .map((records) => records.find(([, accuracy]) => accuracy >= goal)?.[0] ?? Infinity)
-    .sort((a, b) => (a > b) - (a < b));
-  const median = (rounds[(rounds.length - 1) >> 1] + rounds[rounds.length >> 1]) / 2;
-  const value = kind === "tms" ? median * cell.parameters : median;
-  const reached = rounds.filter(Number.isFinite).length;
-  const some = reached > 0 && reached < rounds.length ? [`${reached} of ${rounds.length} reached`] : [];
-  const remarks = [...some, ...cell.mishaps].join(", ");
-  const figure = !rounds.length ? "" : value === Infinity ? "∞" : (kind === "tms" ? short : String)(value);
-  return { value, text: figure && remarks ? `${figure} (${remarks})` : figure || remarks };
-}
-
-target.addEventListener("input", () => {
-  // By its digits: 57.3 / 100 is not the same number as 0.573.
-  const percent = Number(target.value);
-  const goal = Number(`${percent}e-2`);
-  if (!(goal > 0 && goal <= 1)) {
-    notice.value = "A target is above 0 and up to 100. The tables keep the last one.";
-    return;
-  }
-  const published = target.defaultValue;
-  notice.value = percent === Number(published) ? ""
-    : `Rounds and TMS are for ${percent}%. Figures, downloads and other tables stay at ${published}%.`;
-  for (const title of all("[data-title]")) {
-    title.textContent = title.dataset.title.replace(`${published}%`, `${percent}%`);
-  }
-  for (const table of all(".board")) {
-    const boxes = all("[data-follows]", table).filter((box) => cells[box.dataset.cell].isRecorded);
-    for (const box of boxes) {
-      const { value, text } = toTarget(cells[box.dataset.cell], goal, box.dataset.follows);
-      box.dataset.order = value;
-      box.firstElementChild.textContent = text;
-    }
-    if (table.classList.contains("headline")) {
-      const cost = (box) => (cells[box.dataset.cell].canWin ? Number(box.dataset.order) : Infinity);
-      const least = Math.min(...boxes.map(cost));
-      for (const box of boxes) box.classList.toggle("best", least < Infinity && cost(box) === least);
-    }
-    if (boxes.length) sortRows(table);
-  }
-});
-
-// A cell's runs
-
-function openCell(hash) {
-  const details = document.getElementById(hash.slice(1));
-  if (details?.tagName !== "DETAILS") return;
-  details.hidden = false;
-  details.open = true;
-  details.firstElementChild.focus();
-}
-
-document.addEventListener("click", (event) => openCell(event.target.closest("a")?.hash ?? ""));
-window.addEventListener("hashchange", () => openCell(location.hash));
-openCell(location.hash);
-document.getElementById("controls").hidden = false;
+addEventListener("hashchange", readAddress);
+addEventListener("pageshow", (event) => event.persisted && readAddress());
+controls.hidden = false;
+readAddress();
