@@ -1,13 +1,17 @@
 """`fedbench doctor`, and on a GPU every feature against the CPU."""
 
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from helpers import AS_REQUIRED, DEVICES, largest_gap, make_arrays, only_weights
 
 from fedbench.engine import hardware
+from fedbench.engine.client import ClientWorker
+from fedbench.engine.fast import fast_paths
 from fedbench.registry.lookup import Registry
 from fedbench.tools.doctor import command
 
@@ -24,8 +28,16 @@ def test_the_doctor_finds_a_healthy_machine_well(cli, device):
 
 @pytest.mark.slow
 def test_the_doctor_names_what_differs_and_what_fails(cli, monkeypatch):
-    """This path passes the check of one step, and then trains at another rate."""
-    real = command.train
+    """One path is noisy. Another passes the check of one step, and then trains at another rate."""
+    real, noise = command.train, torch.Generator().manual_seed(0)
+
+    @contextmanager
+    def noisy(worker, _):
+        def forward(images):
+            logits = worker.trainer.forward(images)
+            return logits * (1 + 0.05 * torch.randn(logits.shape, generator=noise))
+
+        yield ClientWorker(replace(worker.trainer, forward=forward))
 
     def train(run, device, fast=()):
         if run.algorithm.entry.name == "moon":
@@ -36,9 +48,11 @@ def test_the_doctor_names_what_differs_and_what_fails(cli, monkeypatch):
 
     monkeypatch.setattr(command, "train", train)
     monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: False)
-    result = cli("doctor", "--device=cpu", "--fast=streams")
+    monkeypatch.setitem(fast_paths._WORKER_PATHS, "small-maps", noisy)
+    result = cli("doctor", "--device=cpu", "--fast=small-maps,streams")
     assert result.exit_code == 1
-    assert "Failed: features (moon), streams." in result.stdout
+    assert "Failed: features (moon), small-maps, streams." in result.stdout
+    assert re.search("small-maps +FAILS: its logits differ", result.stdout)
 
 
 def test_a_misspelt_path_is_refused_at_once(cli):

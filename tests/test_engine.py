@@ -235,7 +235,7 @@ def test_the_resident_model_round_trips_its_state():
 def test_pixels_that_are_uploaded_in_pieces_are_the_same(sweep, monkeypatch):
     mapped = only_weights(sweep())
     monkeypatch.setattr("fedbench.engine.batches.is_uploaded", lambda *_: True)
-    monkeypatch.setattr("fedbench.engine.batches.UPLOAD_BYTES", 1000)
+    monkeypatch.setattr("fedbench.engine.pixels.UPLOAD_BYTES", 1000)
     assert_identical(mapped, only_weights(sweep()))
 
 

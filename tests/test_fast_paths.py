@@ -122,7 +122,8 @@ def test_every_algorithm_compiled_matches_eager_and_compiles_once(sweep, device)
     torch._dynamo.reset()
     (counted := torch._dynamo.utils.counters["stats"]).clear()
     compiled = sweep(fast="channels-last,compile", device=device, **changes)
-    assert set(compiled.runs.fast_paths) == {"channels-last,compile"}
+    declined = compiled.runs.query("fast_paths != 'channels-last,compile'")
+    assert "moon" in set(declined.algorithm) <= {"moon", "fedproto", "feddecorr", "fedrod"}
     assert counted["unique_graphs"] == 1
     for run_id in eager.runs.run_id:
         assert largest_gap(eager.weights(run_id), compiled.weights(run_id)) < 1e-5

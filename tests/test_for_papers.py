@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from stored import NASTY, store, store_a_study, store_seeds
 
 import fedbench
@@ -26,7 +27,9 @@ def test_one_table_has_a_label_and_a_short_caption(results, cli):
     choice = ("--table", "Rounds", "--only", "IID", "--only", "wide")
     latex = cli("leaderboard", "out", "--format", "latex", *choice).stdout
     assert latex == results.latex("rounds", only=["iid", "wide"])
-    assert re.findall(r"\\label{(.*)}", latex) == ["tab:study-d-on-iid-rounds"]
+    assert r"\label{tab:study-d-iid-rounds}" in results.latex("rounds")
+    (label,) = re.findall(r"\\label{.*}", latex)
+    assert label not in results.latex("rounds", only="net") + results.latex("rounds")
     (caption,) = re.findall(r"\\caption\[\]{(.*)}", latex)
     assert len(caption.split()) < 30
     assert "These are 3 of 8 entries" in latex
@@ -39,6 +42,32 @@ def test_chosen_entries_are_ranked_among_themselves():
     assert [text.split()[0] for text in table.a] == ["71.33", "53.33"]
     assert r"\textbf{71.33" in results.latex(only=["second", "third"])
     assert r"\textbf{71.33" not in results.latex()
+
+
+def test_a_chosen_step_keeps_its_own_change():
+    results = fedbench.load(ROOT / "leaderboards/fedconv-ablation-nano/site")
+    some = ["0 ResNet-M", "4 conv stem"]
+    assert results.table("steps", only=some).equals(results.table("steps").loc[some])
+
+
+def test_a_label_comes_before_a_name_and_notes_on_the_runs_stay(sweep):
+    plain, clipped = ({"name": "fedprox", "label": label} for label in ("FedProx", "strong"))
+    results = sweep(algorithms=[plain, clipped | {"mu": 1}, {"name": "yogi", "label": "Y"}])
+    assert list(results.table(only=["fedprox", "yogi"])) == ["FedProx", "Y"]
+    published = fedbench.load(ROOT / "leaderboards/cifar10-nano/site")
+    assert "FedAvg and FedBN share their runs" in published.latex(only="split-3")
+
+
+def test_a_grid_over_pretrained_sizes_is_one_line():
+    for size, tag in ((3, "5 rounds b887a7"), (5, "5 rounds 4d947b")):
+        record = {"grid": {"architecture.size": size}}
+        store(f"net (size={size}), pretrained {tag}", [size / 10] * 3, weights=tag, record=record)
+    assert legend(fedbench.load("out").figure("grid")) == ["net, pretrained 5 rounds\n+ a"]
+
+
+def test_a_figure_that_cannot_be_drawn_is_named(sweep):
+    with pytest.warns(UserWarning, match="no figure 'grid'"):
+        sweep(figures="grid")
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,8 @@ def test_a_bad_gpu_is_retired_and_its_run_moves(spec, two_gpus):
 def test_a_gpu_is_not_blamed_for_a_faulty_run():
     roster, run, error = GpuRoster(3), Path("run"), "CUDA error: device-side assert triggered"
     assert not roster.blames_gpu(run, 0, "KeyError: 'mu'")
+    assert not roster.blames_gpu(run, 0, "can't convert cuda:0 device type tensor to numpy")
+    assert GpuRoster(2).blames_gpu(run, 0, "the worker died with exit code -6")
     assert roster.blames_gpu(run, 0, error)
     assert (roster.in_service, roster.room(6)) == ([1, 2], 4)
     assert not roster.blames_gpu(run, 1, error)
@@ -151,10 +153,14 @@ def test_norms_of_parameters_take_a_few_operations():
     model = FlatModel(fedbench.create_model("swin", 3, size="nano"), CPU)
     vector, units = torch.randn_like(model.weights), model.units
     with Counting() as counting:
-        norms = units.parameter_norms(vector)
+        norms = units.parameter_norms_at_once(vector)
     expected = [part.double().norm().expand(part.numel()) for part in model.split(vector)]
     torch.testing.assert_close(norms, torch.cat(expected).float(), rtol=1e-5, atol=0)
     assert counting.calls < 10 < len(model.parameters)
+    released = [part / part.square().sum().sqrt() for part in model.split(vector)]
+    assert torch.equal(
+        vector / units.parameter_norms(vector), torch.cat([*map(torch.ravel, released)])
+    )
 
 
 def kernel_settings():

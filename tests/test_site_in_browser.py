@@ -312,12 +312,13 @@ def test_a_baseline_and_a_metric_can_be_chosen(visit):
 
 @pytest.mark.filterwarnings("ignore:.*at most 10 test images")
 def test_private_models_are_shown_on_their_own_data_too(sweep, visit, tmp_path, without_figures):
-    runs = sweep("out", algorithms=["fedavg", "fedbn"]).runs
+    runs = sweep("out", algorithms=["fedavg", "fedbn", "local"], target=1).runs
     publish([tmp_path / "out"], tmp_path / "site", None, None)
     shown = rows(visit(tmp_path / "site"))
     for run in runs.itertuples():
         own = shown[f"net + {run.algorithm}"][3]
         assert own.split()[0] == f"{100 * run.client_accuracy:.2f}"
+    assert shown["net + local"][-1] == "∞"  # It sends nothing, and misses the target.
 
 
 def test_a_long_table_starts_short(visit, tmp_path, without_figures):
@@ -348,5 +349,5 @@ def test_an_accessibility_checker_finds_no_serious_fault(visit, scheme):
         page = visit(folder, file)
         page.emulate_media(color_scheme=scheme)
         unfold(page)
-        faults = Axe().run(page).response["violations"]
+        faults = Axe().run(page, options={"preload": False}).response["violations"]
         assert [each["id"] for each in faults if each["impact"] in ("serious", "critical")] == []

@@ -27,6 +27,7 @@ class Units:
 
     def __init__(self, parameters: Sequence[Tensor], device: torch.device) -> None:
         counts = [len(each) if each.ndim > 1 else 1 for each in parameters]
+        self._sizes = [each.numel() for each in parameters]
         pairs = zip(parameters, counts, strict=True)
         lengths = [each.numel() // count for each, count in pairs for _ in range(count)]
         self.values, self.of_parameters = Segments(lengths, device), Segments(counts, device)
@@ -35,6 +36,14 @@ class Units:
         return self.values.sums(vector.square()).sqrt()
 
     def parameter_norms(self, vector: Tensor) -> Tensor:
-        """Return each value's parameter's norm. Summing units first keeps more digits."""
+        """Return each value's parameter's norm."""
+        if not vector.is_cpu:
+            return self.parameter_norms_at_once(vector)
+        # Operations are cheap on a CPU, and released results have these bits.
+        parts = vector.split(self._sizes)
+        return torch.cat([part.square().sum().sqrt().expand(len(part)) for part in parts])
+
+    def parameter_norms_at_once(self, vector: Tensor) -> Tensor:
+        """Summing units first keeps more digits."""
         norms = self.of_parameters.sums(self.values.sums(vector.square())).sqrt()
         return self.values.spread(self.of_parameters.spread(norms))

@@ -54,7 +54,7 @@ def caveats(cells: Sequence[CellResult]) -> Iterator[str]:
         yield f"{title} was measured every {gap} rounds, so a target may have been reached sooner."
     for cell in cells:
         if (lowest := cell.mean_of("accuracy_min")) < (highest := cell.mean_of("accuracy_max")):
-            yield (
+            yield Caution(
                 f"{cell.name} is the mean over the clients, whose accuracies range from "
                 f"{lowest:.2%} to {highest:.2%}."
             )
@@ -70,7 +70,9 @@ def _copies(cells: Sequence[CellResult]) -> Iterator[str]:
         algorithms = " and ".join(cell.record.labels.algorithm for cell in duplicates)
         architectures[algorithms].append(duplicates[0].record.labels.architecture)
     for algorithms, names in architectures.items():
-        yield f"{algorithms} share their runs, since they compute the same for {listed(names)}."
+        yield Caution(
+            f"{algorithms} share their runs, since they compute the same for {listed(names)}."
+        )
 
 
 def _unequal_code(cells: Sequence[CellResult]) -> Iterator[str]:

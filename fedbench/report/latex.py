@@ -52,7 +52,9 @@ def latex(report: Report) -> str:
     tables: list[str] = []
     of_sections = [(table, section) for section in report.sections for table in section.tables]
     for table, section in (*of_sections, *((table, None) for table in report.tables)):
-        label = slug(f"{report.name[:30]} {section.data[:30] if section else ''} {table.name}")
+        data = section.data.rsplit(" on ", 1) if section else []
+        words = (report.name, *data, table.name, report.selection)
+        label = slug(" ".join(word[:30] for word in words))
         labels[label] += 1
         label += f"-{labels[label]}" if labels[label] > 1 else ""
         tables += _floats(table, section, f"tab:{label}")

@@ -58,6 +58,7 @@ class Report:
     unseen_clients: list[Table]
     claims: list[Table]
     notes: list[str]
+    selection: str = ""  # It tells apart the reports on different entries of one study.
 
     @property
     def tables(self) -> list[Table]:

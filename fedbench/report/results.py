@@ -276,7 +276,7 @@ class Results:
         """Return one table of the leaderboard, as the text that it prints.
 
         Args:
-            name: The table, such as "score", "rounds" or "tms". docs/results.md lists them.
+            name: The table, such as "score", "rounds" or "tms". docs/publishing.md lists them.
             only: Labels of datasets, partitions, architectures or algorithms, or entries as
                 "ARCHITECTURE + ALGORITHM". Only these are kept, and ranked among themselves.
 

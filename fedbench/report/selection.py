@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from fedbench.report.breakdowns import by_unseen_client
 from fedbench.report.caveats import Caution
 from fedbench.report.grouping import table_of
 from fedbench.report.leaderboards import Report, Section, report_on
@@ -11,6 +12,7 @@ from fedbench.report.table import Table
 from fedbench.store.records import RunRecord, SweepRecord
 from fedbench.store.runs import StoredRun
 from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.hashing import digest
 from fedbench.utils.text import listed
 
 _OF_DATA = ("dataset", "partition")
@@ -20,17 +22,29 @@ def report_on_some(
     sweep_record: SweepRecord, runs: Sequence[StoredRun], only: Iterable[str]
 ) -> Report:
     """Keep the entries with these labels. Labels of one kind are alternatives."""
+    whole = report_on(sweep_record, runs)
     current = [run for run in runs if not run.superseded]
     if not (wanted := _by_kind(only, [run.record for run in current])):
-        return report_on(sweep_record, runs)
+        return whole
     of_data = {kind: wanted.pop(kind) for kind in _OF_DATA if kind in wanted}
     # Other partitions stay until the end, since some tables measure a drop from them.
     chosen = [run for run in current if _matches(run.record, wanted)]
     report = report_on(sweep_record.model_copy(update={"claims": []}), chosen)
-    sections = [each for each in report.sections if _matches(each.cells[0].record, of_data)]
+    wholes = {table_of(each.cells[0].record): each for each in whole.sections}
+    sections = [
+        _as_part_of(wholes[table_of(each.cells[0].record)], each)
+        for each in report.sections
+        if _matches(each.cells[0].record, of_data)
+    ]
     if not sections:
         raise InputError("no entry has all of these labels; give fewer", "only")
-    return replace(report, sections=[_saying_what_is_hidden(each, current) for each in sections])
+    return replace(
+        report,
+        sections=sections,
+        unseen_clients=list(by_unseen_client([section.ranking for section in sections])),
+        notes=whole.notes,
+        selection=digest({kind: sorted(own) for kind, own in wanted.items()})[:4] if wanted else "",
+    )
 
 
 def with_tables(report: Report, names: Iterable[str]) -> Report:
@@ -60,34 +74,40 @@ def several_match(what: str, sections: Sequence[Section]) -> InputError:
     return InputError(f"there is a {what} for each of {names}; name one's label", "only")
 
 
-def _names(record: RunRecord) -> dict[str, set[str]]:
-    """Return what each part of a run may be called, in lower case."""
+def _labels(record: RunRecord) -> dict[str, str]:
     labels = record.labels
-    names = {kind: {label, record.settings[kind]["name"]} for kind, label in labels}
-    names["entry"] = {f"{labels.architecture} + {labels.algorithm}"}
-    return {kind: {name.casefold() for name in own} for kind, own in names.items()}
+    return dict(labels) | {"entry": f"{labels.architecture} + {labels.algorithm}"}
 
 
 def _by_kind(only: Iterable[str], records: Sequence[RunRecord]) -> dict[str, set[str]]:
+    """Return the labels that are meant. A registry's name counts only if no label is the same."""
+    labels = {pair: pair[1] for record in records for pair in _labels(record).items()}
+    names = {(k, label): r.settings[k]["name"] for r in records for k, label in r.labels}
     wanted: dict[str, set[str]] = defaultdict(set)
     for given in only:
-        name = given.strip().casefold()
-        kinds = (kind for record in records for kind, own in _names(record).items() if name in own)
-        if (kind := next(kinds, None)) is None:
-            labels = [label for record in records for _, label in record.labels]
-            raise InputError(unknown("label", given, labels), "only")
-        wanted[kind].add(name)
+        if not (found := _called(given, labels) or _called(given, names)):
+            raise InputError(unknown("label", given, labels.values()), "only")
+        first_kind = found[0][0]
+        wanted[first_kind] |= {label for kind, label in found if kind == first_kind}
     return dict(wanted)
 
 
+def _called(given: str, texts: dict[tuple[str, str], str]) -> list[tuple[str, str]]:
+    return [pair for pair, text in texts.items() if text.casefold() == given.strip().casefold()]
+
+
 def _matches(record: RunRecord, wanted: dict[str, set[str]]) -> bool:
-    return all(names & _names(record)[kind] for kind, names in wanted.items())
+    return all(_labels(record)[kind] in labels for kind, labels in wanted.items())
 
 
-def _saying_what_is_hidden(section: Section, runs: Sequence[StoredRun]) -> Section:
-    table = table_of(section.cells[0].record)
-    records = {run.record.settings_id: run.record for run in runs}.values()
-    if (entries := sum(table_of(record) == table for record in records)) == len(section.cells):
-        return section
-    note = f"These are {len(section.cells)} of {entries} entries, and are ranked among themselves."
-    return replace(section, notes=[Caution(note), *section.notes])
+def _as_part_of(whole: Section, part: Section) -> Section:
+    """A step's change stays that from its real predecessor, even if that is not shown."""
+    if len(part.cells) == len(whole.cells):
+        return part
+    tables, keys = part.tables, {cell.key for cell in part.cells}
+    if steps := whole.table("steps"):
+        rows = [row for row in steps.rows if row[0].cell and row[0].cell.key in keys]
+        steps = replace(steps, rows=rows, note=f"{steps.note} The step before may not be shown.")
+        tables = [steps if table.name == "steps" else table for table in tables]
+    note = f"These are {len(keys)} of {len(whole.cells)} entries, and are ranked among themselves."
+    return replace(part, tables=tables, notes=[Caution(note), *part.notes])

@@ -16,7 +16,7 @@ from fedbench.engine.fast.forks import Forks, can_fork, extra_forks
 from fedbench.engine.fast.forward_paths import channels_last, compiled, small_maps
 from fedbench.engine.fast.frozen_features import FrozenFeatures
 from fedbench.engine.fast.graphs import graphed
-from fedbench.engine.fast.parity import ParityCheck, Unsupported
+from fedbench.engine.fast.parity import Differs, ParityCheck, Unsupported
 from fedbench.engine.fast.streams import Streams, copies_that_fit
 from fedbench.engine.federation import Federation
 from fedbench.engine.setup import RunSetup
@@ -65,6 +65,7 @@ class FastPaths(ExitStack):
         self._common_sizes = common_sizes(setup.train, federation.clients.sizes)
         self.taken: list[str] = []
         self.declined: dict[str, str] = {}  # The value says why.
+        self.faulty: set[str] = set()  # These were declined since they differed or raised.
         self._streams: Streams | None = None
         self._forks: Forks | None = None
         self._open_forks = self.enter_context(ExitStack())
@@ -122,6 +123,8 @@ class FastPaths(ExitStack):
         with self._declining(name), ExitStack() as attempt:
             if name in FOR_FIXED_SIZES and not self._common_sizes:
                 raise Unsupported("its batches have too many sizes; try a smaller batch_size")
+            if name == "compile" and not parity.calls_forward(self.worker):
+                raise Unsupported("its algorithm needs features, which compiled code does not give")
             if name in _WORKER_PATHS:
                 faster = attempt.enter_context(_WORKER_PATHS[name](self.worker, parity.samples))
                 parity.check(faster)
@@ -140,8 +143,11 @@ class FastPaths(ExitStack):
             raise
         except Unsupported as reason:
             self.declined[name] = str(reason)
+            if isinstance(reason, Differs):
+                self.faulty.add(name)
         except Exception as error:  # If the path is not at fault, the eager step will say so.
             self.declined[name] = f"it raised {type(error).__name__}: {first_line(error)[:200]}"
+            self.faulty.add(name)
         else:
             self.taken.append(name)
 

@@ -27,12 +27,16 @@ class Unsupported(Exception):
     """A run cannot take a fast path. The message says why."""
 
 
+class Differs(Unsupported):
+    """The path ran, and gave other numbers."""
+
+
 class ParityCheck:
     def __init__(
         self, eager: ClientWorker, samples: Sequence[ClientInput], *, with_algorithm: bool
     ) -> None:
         """Each sample has the images of one step. Without the algorithm, the step is FedAvg's."""
-        self.samples, self._with_algorithm = samples, with_algorithm
+        self.samples, self._with_algorithm, self._eager = samples, with_algorithm, eager
         self._tolerance = TOLERANCE[eager.trainer.recipe.precision]
         self._expected = [self._outputs(eager, sample) for sample in samples]
 
@@ -43,12 +47,19 @@ class ParityCheck:
             for outputs in list(executor.map(self._outputs, [sample] * copies, copies)):
                 for name in outputs:
                     gap = _gap(outputs[name], expected[name])
-                    if gap <= self._tolerance:
-                        continue
-                    (nudged,) = executor.map(self._outputs, [_nudged(sample)], 1)
-                    rounding = min(_gap(nudged[name], outputs[name]), self._tolerance)
-                    if not gap <= self._tolerance + TIMES_ROUNDING * rounding:
-                        raise Unsupported(f"its {name} differ from the eager ones")
+                    if not (gap <= self._tolerance or gap <= self._with_rounding(sample, name)):
+                        raise Differs(f"its {name} differ from the eager ones")
+
+    def calls_forward(self, worker: ClientWorker) -> bool:
+        """Whether a step does. One that needs the features runs the plain module instead."""
+        calls = []
+
+        def forward(images: Tensor) -> Tensor:
+            calls.append(len(images))
+            return worker.trainer.forward(images)
+
+        self._gradient(ClientWorker(replace(worker.trainer, forward=forward)), self.samples[0])
+        return bool(calls)
 
     def draws_at_random(self, worker: ClientWorker) -> bool:
         """Whether a step uses torch's generator, as dropout does."""
@@ -58,6 +69,12 @@ class ParityCheck:
         after = state()
         reseed(worker.trainer.seed, _PURPOSE)
         return not torch.equal(after, state())
+
+    def _with_rounding(self, sample: ClientInput, name: str) -> float:
+        """Rounding is measured on the eager worker, or a noisy path would excuse itself."""
+        plain, nudged = (self._outputs(self._eager, each) for each in (sample, _nudged(sample)))
+        rounding = min(_gap(nudged[name], plain[name]), self._tolerance)
+        return self._tolerance + TIMES_ROUNDING * rounding
 
     def _outputs(self, worker: ClientWorker, given: ClientInput) -> Tensors:
         if not self._with_algorithm:

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from fedbench.utils.text import first_line
 
-_GPU_FAULT = re.compile("CUDA|CUBLAS|CUDNN|AcceleratorError", re.IGNORECASE)
+_GPU_FAULT = re.compile(
+    "CUDA.(error|out of memory|unknown error|driver|capable|GPUs)|CUBLAS_STATUS|CUDNN_STATUS"
+    "|cuDNN error|NVIDIA driver|AcceleratorError|worker died"
+)
 
 
 class GpuRoster:

@@ -1,5 +1,6 @@
 """A report's plots under the names of their files."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -20,7 +21,10 @@ def named_charts(report: Report) -> Iterator[tuple[Section, str, Chart]]:
 
 
 def write_figures(report: Report, names: Collection[str], folder: Path) -> None:
-    for _, stem, chart in named_charts(report):
-        if any(map(chart.is_called, names)):
+    every = list(named_charts(report))
+    for name in names:
+        if not (found := [(stem, chart) for _, stem, chart in every if chart.is_called(name)]):
+            warnings.warn(f"figures: these runs have no figure {name!r}", stacklevel=1)
+        for stem, chart in found:
             for kind, content in render(chart.draw).items():
                 write_atomically(folder / f"leaderboard-{stem}.{kind}", content, flush=False)

@@ -21,7 +21,7 @@ def series(cells: Sequence[CellResult], key: str) -> dict[str, list[CellResult]]
     scored = [cell for cell in cells if key in cell.record.grid and cell.scores]
     for cell in sorted(scored, key=lambda cell: -cell.metric.sign * cell.score):
         groups[_labels_without(cell, key)].append(cell)
-    lines = {k: own for k, own in groups.items() if len({c.record.grid[key] for c in own}) > 1}
+    lines = {k: own for k, own in groups.items() if _is_line(own, key)}
     has_other_data = len({labels[:2] for labels in lines}) > 1
     return {
         f"{architecture} + {algorithm}" + f", {dataset} on {partition}" * has_other_data: own
@@ -53,6 +53,10 @@ def draw_grid(lines: dict[str, list[CellResult]], key: str, figure: Figure) -> N
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
 
 
+def _is_line(cells: Sequence[CellResult], key: str) -> bool:
+    return len({cell.record.grid[key] for cell in cells}) == len(cells) > 1
+
+
 def _labels_without(cell: CellResult, key: str) -> tuple[str, ...]:
     """A label shows each value of a grid. The algorithm's shows those of `train`."""
     section, _, option = key.partition(".")
@@ -61,4 +65,6 @@ def _labels_without(cell: CellResult, key: str) -> tuple[str, ...]:
     name = key if f"{key}=" in labels[kind] else option
     label = re.sub(rf"(?<=[( ]){re.escape(name)}=[^,)]*(, )?", "", labels[kind])
     labels[kind] = label.replace(", )", ")").replace(" ()", "")
+    if kind == "architecture" and cell.record.weights_tag:  # Each size has weights of its own.
+        labels[kind] = re.sub(r" [0-9a-f]{6}$", "", labels[kind])
     return tuple(labels.values())

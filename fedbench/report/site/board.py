@@ -111,7 +111,9 @@ class Board:
             baseline = like.get(getattr(cell.record.labels, KINDS[kind]))
             if baseline is cell:
                 found[rank] = "", "baseline"
-            elif baseline:
+            elif not cell.has_scores:
+                found[rank] = "", "not ranked"
+            elif baseline and baseline.has_scores:
                 entry = ComparedEntry(cell, baseline, DEFAULT_MARGIN, None)
                 lead, (low, high) = entry.lead().gap.mean, entry.interval()
                 text = "+" * (lead > 0) + self.metric.number(lead)

@@ -142,7 +142,9 @@ def _withhold_folders(
 
 
 def _renamed_in(note: str, file: str, published: str) -> str:
-    names = "|".join(map(re.escape, (file, PurePosixPath(file).name)))
+    path = PurePosixPath(file)
+    # A folder's bare name is often a plain word, or the name of its dataset.
+    names = "|".join(map(re.escape, (file, path.name) if path.suffix else (file,)))
     return re.sub(rf"(?<![\w/.-])(?:{names})(?![\w-])", lambda _: published, note)
 
 

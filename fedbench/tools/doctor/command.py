@@ -103,6 +103,8 @@ def _speeds(device: str, paths: Sequence[str]) -> dict[str, Callable[[], Finding
     def with_path(name: str) -> Finding:
         label = name if name in runs else "other"
         trial = train(runs[label], device, (name,))
+        if name in trial.faulty:
+            return Finding(f"FAILS: {trial.declined[name]}", is_fault=True)
         if name in trial.declined:
             return Finding(f"declined: {trial.declined[name]}")
         return _compared(trial, plain(label), "fp32")

@@ -22,6 +22,7 @@ class Trial:
     loss: float
     seconds: float  # This is the time of the quickest round.
     declined: dict[str, str]
+    faulty: set[str]
 
     def gap(self, expected: "Trial") -> float:
         """Return the larger relative difference: of the weights' change, or of the test loss."""
@@ -44,4 +45,4 @@ def train(run: PlannedRun, device_name: str, fast: tuple[str, ...] = ()) -> Tria
                 seconds.append(time.perf_counter() - started)
             loss = federation.evaluate(executor).metrics["loss"]
         change = (federation.server.weights["parameters"] - initial).cpu()
-    return Trial(change, loss, min(seconds), paths.declined)
+    return Trial(change, loss, min(seconds), paths.declined, paths.faulty)

@@ -20,7 +20,7 @@ function toTarget(cell, goal, kind) {
     .map((records) => records.find(([, score]) => score >= goal)?.[0] ?? Infinity)
     .sort((a, b) => (a > b) - (a < b));
   const median = (rounds[(rounds.length - 1) >> 1] + rounds[rounds.length >> 1]) / 2;
-  const value = kind === "tms" ? median * cell.parameters : median;
+  const value = kind === "tms" && median < Infinity ? median * cell.parameters : median;
   const reached = rounds.filter(Number.isFinite).length;
   const some = reached > 0 && reached < rounds.length ? [`${reached} of ${rounds.length} reached`] : [];
   const remarks = [...some, ...cell.mishaps].join(", ");

@@ -10,6 +10,9 @@ always:
   ∞: The target was not reached.
   worse: Significantly worse than another entry at 5%, allowing for the number of entries.
   undecided, †: Seed noise could explain the gap. That does not mean that the two are equal.
+  no claim: One seed cannot show whether a gap is real.
+  not ranked: The entry lost a seed, or is unfinished.
+  reference: One client has all the data, so the entry is not ranked.
   equivalent: The whole interval of the lead over the baseline is within 0.01, which is 1 point.
   MACs: The multiplications and additions for one image.
 where used:
