@@ -16,8 +16,7 @@ from fedbench.registry.lookup import Registry
 from fedbench.tools.doctor import command
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.slow), DEVICES[1]])
 def test_the_doctor_finds_a_healthy_machine_well(cli, device):
     result = cli("doctor", f"--device={device}", "--fast=features,aligned,graph")
     assert result.exit_code == 0, result.stdout
