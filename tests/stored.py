@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.report.results import CURVE_COLUMNS
+from fedbench.report.frames import CURVE_COLUMNS
 from fedbench.store.folders import OutputFolder
 from fedbench.store.records import Labels, RunRecord, RunState, SweepRecord
 from fedbench.utils.hashing import digest

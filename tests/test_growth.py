@@ -20,7 +20,7 @@ from fedbench.hooks.algorithm import Algorithm, own_hooks
 from fedbench.registry import lookup, sources
 from fedbench.registry.binding import build_algorithm
 from fedbench.registry.lookup import Registry
-from fedbench.report import results as results_module
+from fedbench.report import frames
 from fedbench.spec import cells, recipe, schema
 from fedbench.spec import source as source_module
 from fedbench.spec.recipe import Augment, Train
@@ -130,7 +130,7 @@ def test_a_curve_column_that_old_runs_lack_reads_as_missing(monkeypatch, cli):
         return scores
 
     monkeypatch.setattr(Evaluator, "evaluate", with_dummy)
-    monkeypatch.setattr(results_module, "CURVE_COLUMNS", (*results_module.CURVE_COLUMNS, "dummy"))
+    monkeypatch.setattr(frames, "CURVE_COLUMNS", (*frames.CURVE_COLUMNS, "dummy"))
     assert fedbench.load("out").curves.dummy.isna().all()
     resumed = fedbench.sweep("stopped.yaml", "out", workers=0)
     assert resumed.curves.dummy.fillna(-1).tolist() == [-1, -1, 7, 7]

@@ -1,19 +1,83 @@
-"""The data frames that are made from a run's stored predictions."""
+"""The data frames of `Results`, made from stored runs."""
 
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fedbench.metrics.catalog import ACCURACY, Metric
 from fedbench.metrics.multi_label import predictions_of
 from fedbench.metrics.predictions import NAMES
 from fedbench.store.diagnostics import MEASURES
+from fedbench.store.records import LOGGED
 from fedbench.store.runs import StoredRun
 from fedbench.utils.errors import InputError, unknown
 
+_FIRST_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
+_LATER_METRICS = (
+    *("auroc", "average_precision", "calibration_error"),
+    *("client_accuracy", "client_accuracy_sd", "worst_tenth_accuracy"),
+)
+CURVE_COLUMNS = (
+    "round",
+    "accuracy",
+    "loss",
+    "accuracy_min",
+    "accuracy_max",
+    *_FIRST_METRICS,
+    "train_loss",
+    "bytes_up",
+    "bytes_down",
+    *_LATER_METRICS,
+    *MEASURES,
+    "bytes_busiest",
+)
 _DIAGNOSED = ("run_id", "round", "layer")
 CLIENT_COLUMNS = ("run_id", "client", "train_images", "test_images", *NAMES)
+
+
+def runs_frame(
+    runs: Iterable[StoredRun], target: float, metric: Metric, others: list[Metric]
+) -> pd.DataFrame:
+    return pd.DataFrame(_row(run, target, metric, others) for run in runs)
+
+
+def curves_frame(runs: Collection[StoredRun], others: list[Metric]) -> pd.DataFrame:
+    columns: dict[str, list[Any]] = {name: [] for name in ("run_id", *CURVE_COLUMNS)}
+    for run in runs:
+        columns["run_id"] += [run.record.run_id] * len(run.state.curve.get("round", ()))
+        for name in CURVE_COLUMNS:
+            columns[name] += run.state.column(name)
+    for metric in others:
+        values = [value for run in runs for value in run.curve(metric)]
+        columns.setdefault(metric.name, values)
+    states = [run.state for run in runs]
+    for column in sorted({c for state in states for c in state.curve if c.startswith(LOGGED)}):
+        name = column if (bare := column.removeprefix(LOGGED)) in columns else bare
+        columns[name] = [value for state in states for value in state.column(column)]
+    return pd.DataFrame(columns)
+
+
+def classes_frame(runs: Iterable[StoredRun]) -> pd.DataFrame:
+    rows = [
+        (run.record.run_id, *row)
+        for run in runs
+        if run.state.status == "done"
+        for row in zip_longest(
+            run.record.classes,
+            run.record.test_sizes,
+            run.state.class_accuracy,
+            run.state.class_specificity,
+            run.state.class_auroc,
+        )
+    ]
+    names = ["run_id", "class", "test_images", "accuracy", "specificity", "auroc"]
+    frame = pd.DataFrame(rows, columns=names).astype(dict.fromkeys(names[3:], float))
+    return frame.assign(sensitivity=frame.accuracy)
 
 
 def clients_frame(runs: Iterable[StoredRun]) -> pd.DataFrame:
@@ -92,3 +156,39 @@ def _clients_of(run: StoredRun) -> pd.DataFrame:
     return pd.DataFrame(
         {"run_id": run.record.run_id, "client": names, "train_images": sizes, **known}
     )
+
+
+def _row(run: StoredRun, target: float, metric: Metric, others: list[Metric]) -> dict[str, Any]:
+    record, state, rounds = run.record, run.state, run.rounds_to_target(target, metric)
+    row = {
+        "run_id": record.run_id,
+        **{kind: record.settings[kind]["name"] for kind, _ in record.labels},
+        "seed": record.settings["seed"],
+        "status": state.status,
+        "accuracy": run.score(ACCURACY),
+        "rounds_to_target": rounds,
+        "parameters": record.parameters,
+        "tms": record.message_size * rounds if math.isfinite(rounds) else rounds,
+        "bytes_up": state.bytes_up,
+        "bytes_down": state.bytes_down,
+        "accuracy_min": run.final("accuracy_min"),
+        "accuracy_max": run.final("accuracy_max"),
+        **{name: run.final(name) for name in _FIRST_METRICS},
+        "rounds_done": state.rounds_done,
+        "seconds": state.seconds,
+        "checkpoint_seconds": state.checkpoint_seconds,
+        **run.measures(),
+        "ks": record.ks,
+        **{f"{kind}_label": label for kind, label in record.labels},
+        "settings_id": record.settings_id,
+        "superseded": run.superseded,
+        "tuning_trials": record.tuning.trials if record.tuning else 0,
+        "fast_paths": ",".join(state.fast_paths),
+        "same_as": state.same_as,
+        "error": state.error,
+        **{name: run.final(name) for name in ("loss", *_LATER_METRICS)},
+        "parameters_sent": record.message_size,
+        "bytes_to_target": run.bytes_until(rounds),
+        "epsilon": run.final(LOGGED + "epsilon"),
+    }
+    return row | {each.name: run.score(each) for each in others if each.name not in row}

@@ -1,27 +1,31 @@
 """Stored runs as data frames and state dicts."""
 
 import copy
-import math
 import os
 import warnings
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedbench.metrics.catalog import ACCURACY, BUILT_IN, Metric
-from fedbench.report.frames import client_index, clients_frame, diagnostics_frame, predictions_frame
+from fedbench.metrics.catalog import BUILT_IN
+from fedbench.report.frames import (
+    classes_frame,
+    client_index,
+    clients_frame,
+    curves_frame,
+    diagnostics_frame,
+    predictions_frame,
+    runs_frame,
+)
 from fedbench.report.grouping import check_class, judged_by
 from fedbench.report.latex import latex
 from fedbench.report.leaderboards import Report
 from fedbench.report.notebook import as_html
 from fedbench.report.selection import report_on_some, several_match, with_tables
-from fedbench.store.diagnostics import MEASURES
 from fedbench.store.folders import OutputFolder, RunFolder
-from fedbench.store.records import LOGGED
 from fedbench.store.runs import StoredRun, read_runs
 from fedbench.utils.errors import InputError, unknown
 from fedbench.utils.text import count
@@ -29,26 +33,6 @@ from fedbench.utils.text import count
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import Tensor
-
-_FIRST_METRICS = ("balanced_accuracy", "macro_f1", "worst_client_accuracy")
-_LATER_METRICS = (
-    *("auroc", "average_precision", "calibration_error"),
-    *("client_accuracy", "client_accuracy_sd", "worst_tenth_accuracy"),
-)
-CURVE_COLUMNS = (
-    "round",
-    "accuracy",
-    "loss",
-    "accuracy_min",
-    "accuracy_max",
-    *_FIRST_METRICS,
-    "train_loss",
-    "bytes_up",
-    "bytes_down",
-    *_LATER_METRICS,
-    *MEASURES,
-    "bytes_busiest",
-)
 
 
 class Results:
@@ -106,9 +90,7 @@ class Results:
         Example:
             results.runs.query("status == 'done'")[["algorithm", "seed", "accuracy"]]
         """
-        return pd.DataFrame(
-            _row(run, self.target, self._metric, self._other_metrics) for run in self._runs.values()
-        )
+        return runs_frame(self._runs.values(), self.target, self._metric, self._other_metrics)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -122,19 +104,7 @@ class Results:
         Example:
             results.curves.pivot(index="round", columns="run_id", values="accuracy").plot()
         """
-        columns: dict[str, list[Any]] = {name: [] for name in ("run_id", *CURVE_COLUMNS)}
-        for run_id, run in self._runs.items():
-            columns["run_id"] += [run_id] * len(run.state.curve.get("round", ()))
-            for name in CURVE_COLUMNS:
-                columns[name] += run.state.column(name)
-        for metric in self._other_metrics:
-            values = [value for run in self._runs.values() for value in run.curve(metric)]
-            columns.setdefault(metric.name, values)
-        states = [run.state for run in self._runs.values()]
-        for column in sorted({c for state in states for c in state.curve if c.startswith(LOGGED)}):
-            name = column if (bare := column.removeprefix(LOGGED)) in columns else bare
-            columns[name] = [value for state in states for value in state.column(column)]
-        return pd.DataFrame(columns)
+        return curves_frame(self._runs.values(), self._other_metrics)
 
     @cached_property
     def classes(self) -> pd.DataFrame:
@@ -148,21 +118,7 @@ class Results:
         Example:
             results.classes.pivot(index="class", columns="run_id", values="accuracy")
         """
-        rows = [
-            (run_id, *row)
-            for run_id, run in self._runs.items()
-            if run.state.status == "done"
-            for row in zip_longest(
-                run.record.classes,
-                run.record.test_sizes,
-                run.state.class_accuracy,
-                run.state.class_specificity,
-                run.state.class_auroc,
-            )
-        ]
-        names = ["run_id", "class", "test_images", "accuracy", "specificity", "auroc"]
-        frame = pd.DataFrame(rows, columns=names).astype(dict.fromkeys(names[3:], float))
-        return frame.assign(sensitivity=frame.accuracy)
+        return classes_frame(self._runs.values())
 
     @cached_property
     def clients(self) -> pd.DataFrame:
@@ -406,39 +362,3 @@ def _read_tensors(run: StoredRun, file: Path) -> dict[str, "Tensor"]:
             f"{file} cannot be read ({error}); delete its folder and sweep again. Note that "
             "a published folder has none"
         ) from None
-
-
-def _row(run: StoredRun, target: float, metric: Metric, others: list[Metric]) -> dict[str, Any]:
-    record, state, rounds = run.record, run.state, run.rounds_to_target(target, metric)
-    row = {
-        "run_id": record.run_id,
-        **{kind: record.settings[kind]["name"] for kind, _ in record.labels},
-        "seed": record.settings["seed"],
-        "status": state.status,
-        "accuracy": run.score(ACCURACY),
-        "rounds_to_target": rounds,
-        "parameters": record.parameters,
-        "tms": record.message_size * rounds if math.isfinite(rounds) else rounds,
-        "bytes_up": state.bytes_up,
-        "bytes_down": state.bytes_down,
-        "accuracy_min": run.final("accuracy_min"),
-        "accuracy_max": run.final("accuracy_max"),
-        **{name: run.final(name) for name in _FIRST_METRICS},
-        "rounds_done": state.rounds_done,
-        "seconds": state.seconds,
-        "checkpoint_seconds": state.checkpoint_seconds,
-        **run.measures(),
-        "ks": record.ks,
-        **{f"{kind}_label": label for kind, label in record.labels},
-        "settings_id": record.settings_id,
-        "superseded": run.superseded,
-        "tuning_trials": record.tuning.trials if record.tuning else 0,
-        "fast_paths": ",".join(state.fast_paths),
-        "same_as": state.same_as,
-        "error": state.error,
-        **{name: run.final(name) for name in ("loss", *_LATER_METRICS)},
-        "parameters_sent": record.message_size,
-        "bytes_to_target": run.bytes_until(rounds),
-        "epsilon": run.final(LOGGED + "epsilon"),
-    }
-    return row | {each.name: run.score(each) for each in others if each.name not in row}
