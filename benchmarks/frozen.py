@@ -1,6 +1,6 @@
 """Time a sweep that trains only a head, beside one forward pass and two bare loops.
 
-docs/pretrained.md has the numbers. Pixels are random, since their values cost no time.
+docs/speed.md has the numbers. Pixels are random, since their values cost no time.
 """
 
 import os

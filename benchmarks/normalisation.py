@@ -1,4 +1,4 @@
-"""Measure the time and memory saved by a block without norms. docs/paper.md has the numbers.
+"""Measure the time and memory saved by a block without norms. docs/speed.md has the numbers.
 
 Each measurement is a real run in a new worker, and the variants take turns. The speed is that of
 the round after a warm-up. On a GPU, the memory leaves out the images.

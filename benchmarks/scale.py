@@ -1,4 +1,4 @@
-"""Measure how loading, memory and checkpoints scale, for the docs on data, store and clusters."""
+"""Measure how loading, memory and checkpoints scale. docs/speed.md has the numbers."""
 
 import multiprocessing
 import os
