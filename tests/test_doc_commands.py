@@ -1,5 +1,6 @@
 """The commands that the docs show can be typed as they stand, and their links lead somewhere."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -15,7 +16,14 @@ from fedbench.cli import app
 
 PAGES = [
     page.relative_to(ROOT).as_posix()
-    for pattern in ("README.md", "docs/*.md", "leaderboards/README.md", "leaderboards/*/README.md")
+    for pattern in (
+        "README.md",
+        "CONTRIBUTING.md",
+        "docs/*.md",
+        "docs/tutorials/*.md",
+        "leaderboards/README.md",
+        "leaderboards/*/README.md",
+    )
     for page in sorted(ROOT.glob(pattern))
 ]
 
@@ -86,3 +94,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [p for p in PAGES if p.startswith("docs/") and f"({p})" not in text("README.md")] == []
+
+
+@pytest.mark.parametrize("name", fedbench.__all__)
+def test_the_api_reference_has_each_public_name_with_its_file_and_summary(name):
+    """The site adds the whole docstring of each name that has such a row."""
+    public = getattr(fedbench, name)
+    file = public.__module__.replace(".", "/")
+    summary = inspect.cleandoc(public.__doc__).splitlines()[0]
+    assert f"| [`{name}`](../{file}.py) | {summary} |" in text("docs/api.md").splitlines()
+
+
+def test_the_citation_is_of_this_release():
+    assert yaml.safe_load(text("CITATION.cff"))["version"] == fedbench.__version__
