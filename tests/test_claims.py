@@ -124,3 +124,21 @@ def test_a_sweep_prints_its_claims_and_its_steps_in_order(cli, spec_file):
     assert [row.split()[0].casefold() for row in steps] == order
     changes = [float(row.split()[-3]) for row in steps[1:]]
     assert changes == pytest.approx(np.diff(accuracies[order]), abs=0.006)
+
+
+def test_a_label_that_is_also_a_registrys_name_means_that_entry_alone(cli, spec_file):
+    def leads(label, out):
+        weak, strong = ({"name": "fedprox", "mu": mu} for mu in (0.01, 5))
+        file = spec_file(
+            algorithms=["fedavg", weak | {"label": label}, strong | {"label": "Strong"}],
+            claims=[{"claim": "c", "ahead": "fedavg", "behind": "FedProx", "measure": "loss"}],
+        )
+        assert cli("sweep", file, "--out", out, "--workers", "0").exit_code == 0
+        (claim,) = json.loads(cli("leaderboard", out, "--format", "json").stdout)["claims"]
+        return float(claim["leads"].partition(": ")[2].split()[0])
+
+    alone, together = leads("FedProx", "alone"), leads("Weak", "together")
+    losses = fedbench.load("together").runs.groupby("algorithm_label").loss.mean()
+    gaps = losses[["Weak", "Strong"]] - losses["fedavg"]
+    assert (alone, together) == pytest.approx((gaps["Weak"], gaps.mean()), abs=6e-5)
+    assert abs(alone - together) > 1e-3

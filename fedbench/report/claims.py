@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from fedbench.metrics.catalog import Metric, find_metric
 from fedbench.report.analyses import is_iid
@@ -22,17 +22,17 @@ def check_claims(
 ) -> None:
     """Refuse before training a claim that the spec's cells could never decide."""
     records = list({record.settings_id: record for record in records}.values())
+    labels = _labels(records)
     for index, claim in enumerate(claims):
         with at("claims", index):
             with at("measure"):
                 is_percent = _metric_of(claim, metric, plugged).is_percent
             if is_percent and _measure(claim) not in ("rounds", "tms") and claim.allowance > 1:
                 raise InputError("should be a fraction, such as 0.02 for 2 points", "allowance")
-            labels = [label for record in records for _, label in record.labels]
             for key in ("among", "ahead", "behind"):
                 for name in getattr(claim, key):
-                    if not any(_kinds_named(record, name) for record in records):
-                        raise InputError(unknown("label", name, labels), key)
+                    if not any(_kinds_named(record, name, labels) for record in records):
+                        raise InputError(unknown("label", name, labels.values()), key)
             for first, second in itertools.product(claim.ahead, claim.behind):
                 if not _like_pairs(records, claim, first, second):
                     raise InputError(
@@ -124,12 +124,13 @@ def _like_pairs(
     records: Sequence[RunRecord], claim: Claim, first: str, second: str
 ) -> list[tuple[RunRecord, RunRecord]]:
     """Pair the cells of two sides that are alike in all that the sides do not name."""
-    among = [r for r in records if all(_kinds_named(r, name) for name in claim.among)]
+    labels = _labels(records)
+    among = [r for r in records if all(_kinds_named(r, name, labels) for name in claim.among)]
     if _measure(claim) == "drop":
         among = [record for record in among if not is_iid(record)]
     sides: list[dict[object, list[RunRecord]]] = [defaultdict(list), defaultdict(list)]
     for record, (name, side) in itertools.product(among, zip((first, second), sides, strict=True)):
-        if kinds := _kinds_named(record, name):
+        if kinds := _kinds_named(record, name, labels):
             free = [(kind, label) for kind, label in record.labels if kind not in kinds]
             data = () if kinds & {"dataset", "partition"} else table_of(record)
             side[*free, data, record.settings["train"]["rounds"]].append(record)
@@ -140,17 +141,25 @@ def _like_pairs(
     ]
 
 
-def _kinds_named(record: RunRecord, name: str) -> set[str]:
-    """Return the kinds by which `name` matches: as one label, or as several joined by " + "."""
+def _labels(records: Sequence[RunRecord]) -> dict[str, str]:
+    return {label.casefold(): label for record in records for _, label in record.labels}
+
+
+def _kinds_named(record: RunRecord, name: str, labels: Container[str]) -> set[str]:
+    """Return the kinds by which `name` matches: as one label, or as several joined by " + ".
+
+    A registry's name counts only if it is none of the study's `labels`.
+    """
+    wanted = name.casefold()
     kinds = {
         kind
         for kind, label in record.labels
-        if name.casefold() in (label.casefold(), record.settings[kind]["name"].casefold())
+        if wanted == (label if wanted in labels else record.settings[kind]["name"]).casefold()
     }
     first, plus, rest = name.partition(" + ")
     if kinds or not plus:
         return kinds
-    parts = _kinds_named(record, first), _kinds_named(record, rest)
+    parts = _kinds_named(record, first, labels), _kinds_named(record, rest, labels)
     return parts[0] | parts[1] if all(parts) else set()
 
 
