@@ -142,3 +142,13 @@ def test_a_label_that_is_also_a_registrys_name_means_that_entry_alone(cli, spec_
     gaps = losses[["Weak", "Strong"]] - losses["fedavg"]
     assert (alone, together) == pytest.approx((gaps["Weak"], gaps.mean()), abs=6e-5)
     assert abs(alone - together) > 1e-3
+
+
+def test_a_pretrained_entry_is_named_by_its_label_in_the_spec(judge, cli):
+    store_seeds({"x, pretrained in1k": [0.7, 0.71, 0.7]}, weights="digest")
+    store_seeds({"y": [0.6, 0.6, 0.61]})
+    store_seeds({"y, pretrained in1k": [0.99] * 3}, weights="digest")
+    assert judge() == ("held", "points of accuracy: +10.0 ± 2.5 over y")
+    assert judge(ahead=["X + a"], behind=["y, pretrained in1k + a"])[0] == "failed"
+    table = cli("leaderboard", "out", "--only", "x", "--format", "csv").stdout
+    assert ("x, pretrained" in table, "y, pretrained" in table) == (True, False)

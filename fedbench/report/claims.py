@@ -2,16 +2,17 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from fedbench.metrics.catalog import Metric, find_metric
 from fedbench.report.analyses import is_iid
 from fedbench.report.cell_result import CellResult
 from fedbench.report.grouping import data_of, table_of
 from fedbench.report.leads import Lead, Side, combined, lead_of, side_of
+from fedbench.report.naming import labels_called
 from fedbench.report.table import Table, TableCell
 from fedbench.spec.schema import Claim
-from fedbench.store.records import RunRecord, SweepRecord
+from fedbench.store.records import Labels, RunRecord, SweepRecord
 from fedbench.utils.errors import InputError, at, unknown
 
 OTHER_MEASURES = ("drop", "rounds", "tms")
@@ -22,17 +23,17 @@ def check_claims(
 ) -> None:
     """Refuse before training a claim that the spec's cells could never decide."""
     records = list({record.settings_id: record for record in records}.values())
-    labels = _labels(records)
     for index, claim in enumerate(claims):
         with at("claims", index):
             with at("measure"):
                 is_percent = _metric_of(claim, metric, plugged).is_percent
             if is_percent and _measure(claim) not in ("rounds", "tms") and claim.allowance > 1:
                 raise InputError("should be a fraction, such as 0.02 for 2 points", "allowance")
+            labels = [label for record in records for _, label in record.labels]
             for key in ("among", "ahead", "behind"):
                 for name in getattr(claim, key):
-                    if not any(_kinds_named(record, name, labels) for record in records):
-                        raise InputError(unknown("label", name, labels.values()), key)
+                    if not _kinds_named(records, name):
+                        raise InputError(unknown("label", name, labels), key)
             for first, second in itertools.product(claim.ahead, claim.behind):
                 if not _like_pairs(records, claim, first, second):
                     raise InputError(
@@ -124,13 +125,14 @@ def _like_pairs(
     records: Sequence[RunRecord], claim: Claim, first: str, second: str
 ) -> list[tuple[RunRecord, RunRecord]]:
     """Pair the cells of two sides that are alike in all that the sides do not name."""
-    labels = _labels(records)
-    among = [r for r in records if all(_kinds_named(r, name, labels) for name in claim.among)]
+    required = [_kinds_named(records, name) for name in claim.among]
+    among = [record for record in records if all(record.labels in each for each in required)]
     if _measure(claim) == "drop":
         among = [record for record in among if not is_iid(record)]
     sides: list[dict[object, list[RunRecord]]] = [defaultdict(list), defaultdict(list)]
-    for record, (name, side) in itertools.product(among, zip((first, second), sides, strict=True)):
-        if kinds := _kinds_named(record, name, labels):
+    named = [_kinds_named(records, name) for name in (first, second)]
+    for record, (own, side) in itertools.product(among, zip(named, sides, strict=True)):
+        if kinds := own.get(record.labels):
             free = [(kind, label) for kind, label in record.labels if kind not in kinds]
             data = () if kinds & {"dataset", "partition"} else table_of(record)
             side[*free, data, record.settings["train"]["rounds"]].append(record)
@@ -141,26 +143,18 @@ def _like_pairs(
     ]
 
 
-def _labels(records: Sequence[RunRecord]) -> dict[str, str]:
-    return {label.casefold(): label for record in records for _, label in record.labels}
+def _kinds_named(records: Sequence[RunRecord], name: str) -> dict[Labels, set[str]]:
+    """Return the cells that `name` means, each with the kinds by which it matches.
 
-
-def _kinds_named(record: RunRecord, name: str, labels: Container[str]) -> set[str]:
-    """Return the kinds by which `name` matches: as one label, or as several joined by " + ".
-
-    A registry's name counts only if it is none of the study's `labels`.
+    The name is one label, or several joined by " + ".
     """
-    wanted = name.casefold()
-    kinds = {
-        kind
-        for kind, label in record.labels
-        if wanted == (label if wanted in labels else record.settings[kind]["name"]).casefold()
-    }
+    called = set(labels_called(name, records))
     first, plus, rest = name.partition(" + ")
-    if kinds or not plus:
-        return kinds
-    parts = _kinds_named(record, first, labels), _kinds_named(record, rest, labels)
-    return parts[0] | parts[1] if all(parts) else set()
+    if called or not plus:
+        matches = {record.labels: called.intersection(record.labels) for record in records}
+        return {cell: {kind for kind, _ in own} for cell, own in matches.items() if own}
+    left, right = _kinds_named(records, first), _kinds_named(records, rest)
+    return {cell: kinds | right[cell] for cell, kinds in left.items() if cell in right}
 
 
 def _measure(claim: Claim) -> str:

@@ -8,6 +8,7 @@ from fedbench.report.breakdowns import by_unseen_client
 from fedbench.report.caveats import Caution
 from fedbench.report.grouping import table_of
 from fedbench.report.leaderboards import Report, Section, report_on
+from fedbench.report.naming import labels_called
 from fedbench.report.table import Table
 from fedbench.store.records import RunRecord, SweepRecord
 from fedbench.store.runs import StoredRun
@@ -80,20 +81,16 @@ def _labels(record: RunRecord) -> dict[str, str]:
 
 
 def _by_kind(only: Iterable[str], records: Sequence[RunRecord]) -> dict[str, set[str]]:
-    """Return the labels that are meant. A registry's name counts only if no label is the same."""
-    labels = {pair: pair[1] for record in records for pair in _labels(record).items()}
-    names = {(k, label): r.settings[k]["name"] for r in records for k, label in r.labels}
+    """Return the labels that are meant. A whole entry is named as tables show it."""
+    labels = dict.fromkeys(pair for record in records for pair in _labels(record).items())
     wanted: dict[str, set[str]] = defaultdict(set)
     for given in only:
-        if not (found := _called(given, labels) or _called(given, names)):
-            raise InputError(unknown("label", given, labels.values()), "only")
+        shown = [pair for pair in labels if pair[1].casefold() == given.strip().casefold()]
+        if not (found := shown or labels_called(given, records)):
+            raise InputError(unknown("label", given, [label for _, label in labels]), "only")
         first_kind = found[0][0]
         wanted[first_kind] |= {label for kind, label in found if kind == first_kind}
     return dict(wanted)
-
-
-def _called(given: str, texts: dict[tuple[str, str], str]) -> list[tuple[str, str]]:
-    return [pair for pair, text in texts.items() if text.casefold() == given.strip().casefold()]
 
 
 def _matches(record: RunRecord, wanted: dict[str, set[str]]) -> bool:
