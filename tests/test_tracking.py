@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -99,6 +100,23 @@ def test_tensorboard_reads_a_killed_and_resumed_sweep_as_whole_curves(spec_file,
             for name in ("accuracy", "train_loss"):
                 read = [(each.step, each.value) for each in board.Scalars(run, name)]
                 assert read == curve(results, run.rpartition("-")[2], name)
+
+
+def test_tensorboard_reads_a_run_that_resumed_within_the_same_second(monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    clock = [1_800_000_000.0]
+    monkeypatch.setattr(time, "time", lambda: clock[-1])
+    monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock[-1] + seconds))
+    for process, rounds in [(900, 2), (100, 3)]:  # The later process has the lower id.
+        with monkeypatch.context() as patch:
+            patch.setattr("os.getpid", lambda process=process: process)
+            board = trackers.TensorBoard(trackers.TrackedRun(Path(), "study", "id", "run", {}))
+        for round_index in range(1, rounds + 1):
+            board.log(round_index, {"accuracy": 0.5})
+        board.close("running")
+    read = EventAccumulator("tensorboard/run-id").Reload().Scalars("accuracy")
+    assert [each.step for each in read] == [1, 2, 3]
 
 
 @pytest.mark.slow

@@ -33,6 +33,9 @@ class TensorBoard:
         # The folder is found by its id, since the title changes with the sweep's other runs.
         home = run.out / "tensorboard"
         folder = next(home.glob(f"*-{run.run_id}"), home / f"{slug(run.title)}-{run.run_id}")
+        # TensorBoard orders files by name: the second of their creation, then the process's id.
+        while any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+            time.sleep(0.1)
         self._writer = SummaryWriter(folder, purge_step=0)  # It replaces what was logged before.
 
     def log(self, round_index: int, values: Mapping[str, float]) -> None:
