@@ -28,6 +28,7 @@ algorithms:
 train:
   rounds: 100
   batch_size: 64
+  drop_last: true
   optimizer: adamw
   lr: 1.75e-4
   weight_decay: 0.05
@@ -39,6 +40,7 @@ train:
   precision: fp16
 overrides:
   - {when: {architecture_options: {keep_norm: none}}, train: {agc: 0.01}}
+  - {when: {architecture: vit}, train: {weight_decay_on: weights}}
   - {when: {architecture: swin, algorithm: fedprox}, algorithm: {mu: 5e-5}}
   - {when: {architecture: resnet, algorithm: yogi}, algorithm: {tau: 5e-2}}
 reported:

@@ -23,6 +23,7 @@ exclude:
 train:
   rounds: 100
   batch_size: 32
+  drop_last: true
   optimizer: sgd
   lr: 0.03
   warmup_rounds: 5

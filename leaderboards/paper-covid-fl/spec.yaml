@@ -46,6 +46,7 @@ algorithms: [central, fedavg]
 train:
   rounds: 100
   batch_size: 64
+  drop_last: true
   optimizer: adamw
   lr: 1.75e-4
   weight_decay: 0.05
@@ -57,6 +58,7 @@ train:
   precision: fp16
 overrides:
   - {when: {architecture_options: {keep_norm: none}}, train: {agc: 0.01}}
+  - {when: {architecture: vit}, train: {weight_decay_on: weights}}
 reported:
   source: Xu et al., 2023, Table 4
   figures:

@@ -38,6 +38,7 @@ algorithms: [central, fedavg]
 train:
   rounds: 100
   batch_size: 64
+  drop_last: true
   optimizer: adamw
   lr: 1.75e-4
   weight_decay: 0.05

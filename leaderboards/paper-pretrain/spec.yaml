@@ -56,6 +56,7 @@ algorithms: [central]
 train:
   rounds: 300
   batch_size: 4096
+  drop_last: true
   micro_batch_size: 128
   optimizer: adamw
   lr: 4e-3
