@@ -397,3 +397,13 @@ def test_a_dry_run_counts_features_and_says_what_augmentation_costs(spec_file, c
     assert "With flips at most" in preview(augment="crop-flip")
     cli("sweep", spec_file(architectures=[HEAD]), "--workers=0")
     assert "frozen layers over 60 images" in preview(augment="flip")
+
+
+def test_a_dry_run_out_of_time_still_counts_every_backbones_features(
+    spec_file, cli, start, monkeypatch
+):
+    monkeypatch.setattr("fedbench.experiments.estimate.MAX_PROBING_SECONDS", 0)
+    models = [HEAD, HEAD | {"pretrained": False, "label": "random"}]
+    spec = spec_file(architectures=models, seeds=[0])
+    preview = " ".join(cli("sweep", spec, "--dry-run").stdout.split())
+    assert "frozen layers over 180 images" in preview

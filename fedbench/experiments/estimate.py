@@ -62,12 +62,16 @@ def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
     at_once = sweep.runs_on_a_gpu if sweep.device == "cuda" else workers
     known: dict[object, Probed | None] = {}
     cached: dict[object, tuple[PlannedRun, Probed]] = {}
+    backbones: set[object] = set()
     deadline = time.monotonic() + MAX_PROBING_SECONDS
     processes, longest, memories = 0, 0.0, []
     for run in runs:
         algorithm = build_algorithm(run.algorithm.entry, run.algorithm.options)
         key = _what_costs(run, algorithm)
-        if key not in known and (time.monotonic() < deadline or not any(known.values())):
+        # A frozen backbone's features may be most of the cost, and only a probe counts them.
+        is_needed = not any(known.values()) or (run.frozen and features_key(run) not in backbones)
+        backbones.add(run.frozen and features_key(run))
+        if key not in known and (is_needed or time.monotonic() < deadline):
             try:
                 known[key] = probe(run, sweep.device, sweep.fast)
             except (Exception, SystemExit) as error:  # The error most likely comes from a plug-in.
