@@ -43,6 +43,7 @@ train:
   lr: 0.03
   momentum: 0 # SCAFFOLD needs this, and every entry has the same recipe.
   image_size: 224
+  precision: bf16 # On a CPU with bf16 instructions, the backbones are over twice as fast.
 tune:
   mode: cheap
   ranges:
