@@ -107,10 +107,10 @@ def test_a_model_that_only_guesses_is_never_the_winner(cli):
     text = answer(cli)
     assert text.startswith("There is no winner")
     assert "Measured on 100 test images of d. Always guessing the commonest class gives 95" in text
-    assert "always predict one class, and cannot win: x + a" in text
+    assert "predict one class for every image, and cannot win: x + a" in text
     assert "do not beat guessing, and cannot win on accuracy: y + a" in text
     assert "**" not in cli("leaderboard", "out", "--format", "markdown").stdout.split("Balanced")[0]
-    assert answer(cli, "--metric", "auroc").startswith("y + a is the only entry that is not barred")
+    assert answer(cli, "--metric", "auroc").startswith("y + a is the only entry that can win")
 
 
 def rows_of(cli, title):

@@ -158,7 +158,7 @@ def test_reported_figures_stand_beside_ours_and_change_none(reported, cli):
     assert first[:3] == ["| net + fedavg", f"{100 * accuracy:.2f}", "99.99"]
     assert (first[2::2], second[2::2]) == (["99.99", "7", "7000 |"], ["1.23", "∞", "∞ |"])
     assert "**" not in theirs
-    assert "may not be the reported ones: a spec that is not one of fedbench's studies" in ours
+    assert "may not be the reported ones: fedbench checks only its own studies" in ours
 
     records = list(csv.DictReader(Path("beside/leaderboard.csv").read_text().splitlines()))
     assert [record["reported_accuracy"] for record in records] == ["0.9999", "0.0123", ""]

@@ -106,7 +106,7 @@ def test_unequal_searches_and_costly_values_are_shown(tune):
     ("change", "code", "message"),
     [
         ("seeds=[5]", 0, None),
-        ("train.optimizer=adamw", 0, "Other data or settings than these were tuned"),
+        ("train.optimizer=adamw", 0, "were changed after tuning"),
         ("datasets.0.limit=50", 2, "no run has the labels of any"),
         ("train.lr=0.5", 2, "would do nothing; set tuned.entries.*.train.lr"),
     ],

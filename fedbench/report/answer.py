@@ -85,7 +85,7 @@ def _winner(ranking: Ranking) -> str:
         )
     score = metric.text(best.score)
     if not (rivals := [cell for cell in _others(ranking) if cell.can_win]):
-        only = "that is not barred below" if _others(ranking) else "to rank"
+        only = "that can win (see the warnings)" if _others(ranking) else "to rank"
         return f"{best.name} is the only entry {only}. Its {metric.title} is {score}."
     left = [cell for cell in rivals if ranking.of(cell).verdict != "worse"]
     second, names = (left or rivals)[0], listed([cell.name for cell in left])
@@ -127,10 +127,13 @@ def _measured_on(cells: Sequence[CellResult]) -> Iterator[str]:
 
 def _one_class_warnings(cells: Sequence[CellResult]) -> Iterator[str]:
     if one_class := [cell.name for cell in cells if cell.predicts_one_class]:
-        yield f"Warning: these always predict one class, and cannot win: {listed(one_class)}."
+        yield (
+            "Warning: with at least half of their seeds, these predict one class for every image, "
+            f"and cannot win: {listed(one_class)}."
+        )
     sometimes = [c for c in cells if any(run.predicts_one_class for run in c.done)]
     if names := [cell.name for cell in sometimes if not cell.predicts_one_class]:
-        yield f"Warning: with some seeds, these always predict one class: {listed(names)}."
+        yield f"Warning: with some seeds, these predict one class for every image: {listed(names)}."
 
 
 def _warnings(cells: Sequence[CellResult], ranking: Ranking) -> Iterator[str]:

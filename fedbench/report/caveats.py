@@ -102,7 +102,7 @@ def _tuning(cells: Sequence[CellResult]) -> Iterator[str]:
     yield from _differences("searches", tuned, [each.terms or "the default" for each in tunings])
     yield from _settings_by("Tuning", tuned, [each.unusual for each in tunings], cells)
     if changed := [cell for cell, each in zip(tuned, tunings, strict=True) if each.is_stale]:
-        yield f"Other data or settings than these were tuned for {_names(changed, cells)}."
+        yield f"The data or settings of {_names(changed, cells)} were changed after tuning."
     if stale := [
         cell
         for cell in cells
@@ -156,7 +156,8 @@ def _differences(
 ) -> Iterator[str]:
     holders: dict[str, list[CellResult]] = defaultdict(list)
     for cell, value in zip(cells, values, strict=True):
-        holders[value if isinstance(value, str) else json.dumps(value)].append(cell)
+        shown = value if isinstance(value, str) else json.dumps(value)
+        holders["not set" if value is None else shown].append(cell)
     if ignored is not None:
         holders.pop(ignored, None)
     if len(holders) > 1:

@@ -343,7 +343,7 @@ def load(
     if superseded := sum(run.superseded for run in results._runs.values()):
         warnings.warn(
             f"{superseded} of the runs in {folder} have settings that a later sweep replaced; "
-            "leave out `runs.superseded` before you average",
+            "leave out `runs.superseded` before you choose runs or average them",
             stacklevel=2,
         )
     return results

@@ -190,7 +190,7 @@ class _Planner:
         assignments = (each.partition("=") for each in self._source.assignments)
         changes = [f"--set {key}={show_value(value)}" for key, _, value in assignments]
         if not self._source.is_study:
-            changes.insert(0, "a spec that is not one of fedbench's studies")
+            changes.insert(0, "fedbench checks only its own studies")
         return Reported(
             source=reported.source, target=reported.target, figures=cell.reported, changes=changes
         )

@@ -55,7 +55,7 @@ def trials_frame(studies: Sequence[Study]) -> pd.DataFrame:
 def print_summary(console: Console, studies: Sequence[Study]) -> None:
     header = ["study", "trials", "pruned", "rounds trained", "default", "tuned", "values"]
     metric = studies[0].plan.objective.metric.title
-    title = f"Validation {metric}, which flatters the tuned values: sweep them for test metrics"
+    title = f"Validation {metric}. Tuned scores are optimistic: sweep tuned.yaml for test scores"
     print_table(console, title, header, map(_row, studies))
     if any(study.plan.follows_recipe for study in studies):
         console.print("The default of an algorithm's options has the tuned recipe already.")

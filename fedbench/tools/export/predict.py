@@ -4,6 +4,7 @@ Each line of output has a file's name, its class and that class's probability. A
 gives a line for every class.
 """
 
+import argparse
 import csv
 import inspect
 import json
@@ -60,4 +61,6 @@ def main(files: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", nargs="+")
+    main(parser.parse_args().images)

@@ -32,7 +32,7 @@ class InspectedModel(NamedTuple):
 
 def print_architectures(console: Console, models: Iterable[InspectedModel]) -> None:
     print_table(console, "Architectures", HEADER, dict.fromkeys(map(_row, models)), numeric=True)
-    console.print("\nMACs are for one image, and memory is what it leaves for the backward pass.")
+    console.print("\nMACs are for one image, and so is memory: its activations in training.")
 
 
 def _row(inspected: InspectedModel) -> tuple[str, ...]:
