@@ -21,6 +21,7 @@ from fedbench.utils.hashing import digest
 
 STUDIES = ROOT / "leaderboards"
 PUBLISHED = {
+    "batchnorm-nano": "tuned.yaml",
     "cifar10-nano": "tuned.yaml",
     "fedconv-ablation-nano": "spec.yaml",
     "fedconv-clipping-nano": "spec.yaml",
@@ -28,6 +29,10 @@ PUBLISHED = {
 LONG_NUMBER = re.compile(r"(\d+\.\d{9,}(?:e-\d+)?)")
 
 each_study = pytest.mark.parametrize("name", PUBLISHED)
+
+
+def published_spec(name):
+    return read_spec(STUDIES / name / PUBLISHED[name]).spec
 
 
 def records(name):
@@ -61,10 +66,12 @@ def test_the_tables_have_the_means_of_the_raw_records(name):
     accuracies = {}
     for record, state in records(name):
         assert record["run_id"] == digest(record["settings"])
-        assert (state["status"], state["curve"]["round"]) == ("done", list(range(1, 21)))
+        train = record["settings"]["train"]
+        rounds = range(train["eval_every"], train["rounds"] + 1, train["eval_every"])
+        assert (state["status"], state["curve"]["round"]) == ("done", list(rounds))
         accuracies.setdefault(record["settings_id"], []).append(state["curve"]["accuracy"][-1])
     table = pd.read_csv(STUDIES / name / "site/leaderboard.csv", dtype={"settings_id": str})
-    assert set(map(len, accuracies.values())) == {3}
+    assert set(map(len, accuracies.values())) == {len(published_spec(name).seeds)}
     assert dict(zip(table.settings_id, table.accuracy, strict=True)) == pytest.approx(
         {key: statistics.mean(each) for key, each in accuracies.items()}
     )
@@ -78,17 +85,19 @@ def test_the_records_are_of_the_committed_spec(name):
         return json.dumps(settings | blanked, sort_keys=True)
 
     images = {f"{split}/{n}/0.png": png(n % 5) for split in ("train", "test") for n in range(10)}
-    write_files("data/cifar10-jpeg", images)
+    write_files(published_spec(name).datasets[0]["path"], images)
     runs = plan(read_spec(STUDIES / name / PUBLISHED[name], [f"root={Path.cwd()}"])).runs
     assert sorted(without_digests(run.record.settings) for run in runs) == sorted(
         without_digests(record["settings"]) for record, _ in records(name)
     )
 
 
-def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values():
-    study = STUDIES / "cifar10-nano"
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if PUBLISHED[name] == "tuned.yaml"])
+def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values(name):
+    study = STUDIES / name
     tuned, protocol = read_spec(study / "tuned.yaml").spec, read_spec(study).spec
     assert tuned.model_copy(update={"name": None, "root": None, "tuned": None}) == protocol
+    assert (study / tuned.root).resolve() == ROOT
     trials = pd.read_csv(study / "trials.csv")
     assert set(trials.groupby("study").size()) == {
         each.budget.trials for each in tuned.tuned.entries
@@ -96,7 +105,9 @@ def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values():
     best = trials.loc[trials.query("status == 'done'").groupby("study").accuracy.idxmax()]
     best = best.set_index("study").filter(regex=r"\.")
     for entry in yaml.safe_load(text(study / "tuned.yaml"))["tuned"]["entries"]:
-        title = "{architecture} + {algorithm}, {dataset} on {partition}".format(**entry["cell"])
+        title = "{architecture} + {algorithm}".format(**entry["cell"])
+        if "grid" in protocol.datasets[0]:
+            title += ", {dataset} on {partition}".format(**entry["cell"])
         recipe = title.replace(entry["cell"]["algorithm"], "FedAvg")
         studies = best[best.index.isin([f"{recipe}: recipe", f"{title}: options"])]
         assert dict(studies.max().dropna()) == {
@@ -108,7 +119,7 @@ def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values():
 
 @each_study
 def test_the_site_judges_the_claims_of_the_spec(name):
-    spec = read_spec(STUDIES / name / PUBLISHED[name]).spec
+    spec = published_spec(name)
     stored = OutputFolder(STUDIES / name / "site").sweep_record()
     assert (stored.claims, stored.ordered) == (spec.claims, spec.ordered)
     assert spec.claims
