@@ -74,6 +74,7 @@ def test_the_tuned_spec_runs_as_it_is_with_the_best_trials_values(
     board = Path("final/leaderboard.md").read_text("utf-8")
     assert "Tuned on validation images, with 6 trials of 3 rounds on each entry" in board
     assert "Unequal" not in board
+    assert "share the trials" not in board
     assert len(list(Path("plots").glob("*.png"))) == 4
     pd.testing.assert_frame_equal(pd.read_csv("trials.csv"), trials, check_dtype=False)
 
@@ -198,6 +199,13 @@ def test_the_cheap_mode_tunes_a_recipe_once_and_then_each_algorithms_options(tun
     assert {train["weight_decay"] for train in tried["yogi"]} == {recipe["weight_decay"]}
     assert {train["lr"] for train in tried["fedprox"]} == {recipe["lr"]}
     assert {train["lr"] for train in tried["yogi"]} > {recipe["lr"]}  # it has another server step
+
+
+def test_the_leaderboard_says_that_the_cheap_mode_shares_trials(tune):
+    tuned = tune(2, algorithms=["fedavg", "share"], tune={"mode": "cheap"})
+    fedbench.sweep(tuned.spec, "final", workers=0)
+    board = Path("final/leaderboard.md").read_text("utf-8")
+    assert "algorithms share the trials" in board.partition("Tuning trials")[2]
 
 
 @pytest.mark.parametrize("metric", ["loss", "macro_f1"])

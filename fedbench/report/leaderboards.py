@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedbench.metrics.catalog import (
     ACCURACY,
@@ -187,9 +187,17 @@ def _other_leaderboards(cells: list[CellResult], bandwidth: float | None) -> Ite
             "balanced", balanced, Ranking(balanced), ", since the test classes are unequal"
         )
     if any(cell.record.tuning for cell in cells):
-        yield matrix(
-            "tuning",
-            "Tuning trials",
-            cells,
-            lambda c: TableCell(str(c.tuning_trials), c.tuning_trials),
-        )
+        yield _tuning_trials(cells)
+
+
+def _tuning_trials(cells: list[CellResult]) -> Table:
+    table = matrix(
+        "tuning", "Tuning trials", cells, lambda c: TableCell(str(c.tuning_trials), c.tuning_trials)
+    )
+    if not any(cell.record.tuning and cell.record.tuning.mode == "cheap" for cell in cells):
+        return table
+    note = (
+        "In the cheap mode, an architecture's algorithms share the trials that tuned its training "
+        "settings. An algorithm has trials of its own only if it has options to tune."
+    )
+    return replace(table, note=note)
