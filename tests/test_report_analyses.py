@@ -123,6 +123,26 @@ def test_variation_and_means_use_the_whole_part_of_the_table():
     ]
 
 
+@pytest.mark.parametrize(("bytes_up", "algorithms", "sizes"), [(0, 2, "1000"), (64, 3, "0, 1000")])
+def test_training_alone_is_not_in_the_means_or_the_variation(bytes_up, algorithms, sizes):
+    """An algorithm that sends prototypes in place of parameters is federated, and stays."""
+    for name, level in (("low", 0.4), ("high", 0.8)):
+        for algorithm in "ab":
+            seeds(name, [level - 0.1, level + 0.1], algorithm=algorithm)
+        facts = {"record": {"parameters_sent": 0}, "state": {"bytes_up": bytes_up}}
+        seeds(name, [0.1, 0.1], algorithm="own", **facts)
+    assert len(rows("Each algorithm")) == algorithms
+    assert (rows("Where the variation")[0][1] == "80.0%") == (algorithms == 2)
+    notes = [table.note for table in section().tables if "train alone: own." in table.note]
+    assert len(notes) == (3 if algorithms == 2 else 0)
+    assert [row[1] for row in rows("TMS")] == [sizes] * 2
+
+
+def test_the_clients_of_local_are_known_to_train_alone(sweep):
+    sweep("out", algorithms=["fedavg", "local", "fedproto"])
+    assert [cell.trains_alone for cell in section().cells] == [False, True, False]
+
+
 def test_a_ranking_that_turns_as_the_target_moves():
     store("quick", [0.85, 0.86, 0.91], parameters=10)
     store("strong", [0.5, 0.9, 0.96], parameters=1)

@@ -56,6 +56,11 @@ class CellResult:
         """Whether one client got all the data, which makes the cell an unranked reference."""
         return len(self.record.client_sizes) > 1 and any(r.state.clients == 1 for r in self.runs)
 
+    @property
+    def trains_alone(self) -> bool:
+        """Whether the clients send nothing: no parameters, and nothing in their place."""
+        return not (self.record.message_size or any(run.state.bytes_up for run in self.runs))
+
     @cached_property
     def has_scores(self) -> bool:
         """Whether every seed is done, and recorded the metric."""

@@ -21,9 +21,12 @@ class Factorial(NamedTuple):
 
 def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
     """Drop the rows or the columns that have gaps. Return None if less than 2 × 2 is left."""
+    # Training alone is so far from any federated algorithm that it would hide their differences.
+    alone = [cell for cell in cells if cell.trains_alone]
+    rivals = [cell for cell in cells if not (cell.is_pooled or cell.trains_alone)]
     found = {
         (cell.record.labels.architecture, cell.record.labels.algorithm): cell.scores
-        for cell in cells
+        for cell in rivals
         if cell.is_ranked
     }
     rows, columns = (list(dict.fromkeys(pair[axis] for pair in found)) for axis in (0, 1))
@@ -39,7 +42,6 @@ def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
     if not (seeds := sorted(set(kept[0]).intersection(*kept))):
         return None
     scores = np.array([[each[seed] for seed in seeds] for each in kept])
-    rivals = [cell for cell in cells if not cell.is_pooled]
     left_out = [
         label
         for kind, whole in (("architecture", rows), ("algorithm", columns))
@@ -49,6 +51,8 @@ def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
     is_fair = all(cell.has_scores for cell in rivals)
     cause = "a gap in the table" if is_fair else "a lost seed"
     note = f" Left out for {cause}: {listed(left_out)}." if left_out else ""
+    if names := list(dict.fromkeys(cell.record.labels.algorithm for cell in alone)):
+        note += f" Left out, because the clients train alone: {listed(names)}."
     if any(len(each) > len(seeds) for each in kept):
         note += f" Only the {count(len(seeds), 'seed')} that all have are counted."
     return Factorial(

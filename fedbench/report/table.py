@@ -68,7 +68,8 @@ def matrix(
     for label in sorted(by_architecture, key=lambda n: min(map(rank, by_architecture[n].values()))):
         row, own = [TableCell(label)], by_architecture[label]
         if with_parameters:
-            sizes = sorted({cell.record.message_size for cell in own.values()})
+            sizes = sorted({c.record.message_size for c in own.values() if not c.trains_alone})
+            sizes = sizes or [0]
             row.append(TableCell(", ".join(map(short, sizes)), sizes[0]))
         rows.append(row + [shown(own.get(algorithm)) for algorithm in algorithms])
     header = ["architecture", "parameters"] if with_parameters else ["architecture"]
