@@ -23,6 +23,7 @@ STUDIES = ROOT / "leaderboards"
 PUBLISHED = {
     "batchnorm-nano": "tuned.yaml",
     "cifar10-nano": "tuned.yaml",
+    "cifar10-pretrained": "tuned.yaml",
     "fedconv-ablation-nano": "spec.yaml",
     "fedconv-clipping-nano": "spec.yaml",
 }
@@ -125,18 +126,23 @@ def test_the_site_judges_the_claims_of_the_spec(name):
     assert spec.claims
 
 
-@pytest.mark.parametrize(
-    ("page", "name"),
-    [("README.md", "cifar10-nano"), *((f"leaderboards/{n}/README.md", n) for n in PUBLISHED)],
-)
-def test_a_pages_tables_are_the_published_ones(page, name):
+def tables_as_columns(page):
     tables = re.findall(
         r"^\| (?:architecture|claim|step) \|.*\n(?:\|.*\n)+", text(page), re.MULTILINE
     )
-    assert tables
-    assert [
-        each for each in tables if each not in text(STUDIES / name / "site/leaderboard.md")
-    ] == []
+    return [
+        set(zip(*(row.split("|") for row in table.splitlines()), strict=True)) for table in tables
+    ]
+
+
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [("README.md", "cifar10-pretrained"), *((f"leaderboards/{n}/README.md", n) for n in PUBLISHED)],
+)
+def test_a_pages_tables_are_columns_of_the_published_ones(page, name):
+    shown, published = map(tables_as_columns, (page, STUDIES / name / "site/leaderboard.md"))
+    assert shown
+    assert [each for each in shown if not any(each <= whole for whole in published)] == []
 
 
 def test_runs_that_two_studies_each_trained_are_the_same():
