@@ -15,6 +15,7 @@ from stand_ins import png, write_files
 import fedbench
 from fedbench.experiments.planning.planner import plan
 from fedbench.registry.lookup import Registry
+from fedbench.spec.seeds import looks_of
 from fedbench.spec.source import read_spec
 from fedbench.store.folders import OutputFolder
 from fedbench.utils.hashing import digest
@@ -72,13 +73,14 @@ def test_the_tables_have_the_means_of_the_raw_records(name):
         assert (state["status"], state["curve"]["round"]) == ("done", list(rounds))
         accuracies.setdefault(record["settings_id"], []).append(state["curve"]["accuracy"][-1])
     table = pd.read_csv(STUDIES / name / "site/leaderboard.csv", dtype={"settings_id": str})
-    assert set(map(len, accuracies.values())) == {len(published_spec(name).seeds)}
+    seeds = published_spec(name).seeds
+    assert set(map(len, accuracies.values())) <= set(looks_of(seeds) or [len(seeds)])
     assert dict(zip(table.settings_id, table.accuracy, strict=True)) == pytest.approx(
         {key: statistics.mean(each) for key, each in accuracies.items()}
     )
 
 
-@each_study
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if name != "cifar10-pretrained"])
 @pytest.mark.filterwarnings("ignore:CIFAR-10")
 def test_the_records_are_of_the_committed_spec(name):
     def without_digests(settings):
@@ -91,6 +93,24 @@ def test_the_records_are_of_the_committed_spec(name):
     assert sorted(without_digests(run.record.settings) for run in runs) == sorted(
         without_digests(record["settings"]) for record, _ in records(name)
     )
+
+
+def test_the_pretrained_records_have_the_values_of_the_tuned_spec():
+    """Planning this study would download five models, so its file is compared directly."""
+    spec = yaml.safe_load(text(STUDIES / "cifar10-pretrained/tuned.yaml"))
+    entries = {frozenset(each["cell"].items()): each for each in spec["tuned"]["entries"]}
+    (dataset,) = spec["datasets"]
+    seen = set()
+    for record, _ in records("cifar10-pretrained"):
+        seen.add(cell := frozenset(record["labels"].items()))
+        settings, entry = record["settings"], entries[cell]
+        assert (spec["train"] | entry["train"]).items() <= settings["train"].items()
+        assert entry.get("algorithm", {}).items() <= settings["algorithm"]["options"].items()
+        assert settings["architecture"]["options"]["trainable"] == "head"
+        for key in ("limit", "test_limit"):
+            assert settings["dataset"]["options"][key] == dataset[key]
+    assert seen == entries.keys()
+    assert len(seen) == 2 * len(spec["architectures"]) * len(spec["algorithms"])
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLISHED if PUBLISHED[name] == "tuned.yaml"])
@@ -110,8 +130,8 @@ def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values(name):
         if "grid" in protocol.datasets[0]:
             title += ", {dataset} on {partition}".format(**entry["cell"])
         recipe = title.replace(entry["cell"]["algorithm"], "FedAvg")
-        studies = best[best.index.isin([f"{recipe}: recipe", f"{title}: options"])]
-        assert dict(studies.max().dropna()) == {
+        stages = best.reindex([f"{recipe}: recipe", f"{title}: options"])
+        assert dict(stages.ffill().iloc[-1].dropna()) == {
             f"{kind}.{key}": value
             for kind in ("train", "algorithm")
             for key, value in entry.get(kind, {}).items()
