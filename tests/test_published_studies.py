@@ -53,7 +53,7 @@ def test_every_site_is_checked_here():
 def test_the_site_is_rebuilt_from_its_records(name, cli):
     """Figures follow matplotlib's release, and an unrounded p-value's last digits SciPy's."""
     site = STUDIES / name / "site"
-    assert cli("publish", str(site), "--site", "again").exit_code == 0
+    assert cli("publish", str(site), "--site", "again", "--disclose", "all").exit_code == 0
     committed, rebuilt = contents(site), contents("again")
     assert rebuilt.keys() == committed.keys()
     for file in committed.keys() - {"published.json"}:

@@ -138,6 +138,15 @@ def test_training_alone_is_not_in_the_means_or_the_variation(bytes_up, algorithm
     assert [row[1] for row in rows("TMS")] == [sizes] * 2
 
 
+def test_training_alone_can_be_the_best_algorithm_on_a_clients_own_images():
+    for name in ("one", "two"):
+        seeds(name, [0.5, 0.6])
+        seeds(name, [0.9, 0.95], algorithm="own", record={"parameters_sent": 0})
+    (found,) = build_report(OutputFolder(Path("out")), metric="client_accuracy").sections
+    (table,) = [table for table in found.tables if table.name == "algorithms"]
+    assert [row[0].text for row in table.rows] == ["own", "a"]
+
+
 def test_the_clients_of_local_are_known_to_train_alone(sweep):
     sweep("out", algorithms=["fedavg", "local", "fedproto"])
     assert [cell.trains_alone for cell in section().cells] == [False, True, False]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedbench.metrics.catalog import OF_CLIENTS
 from fedbench.report.cell_result import CellResult
 from fedbench.utils.text import count, listed
 
@@ -21,9 +22,10 @@ class Factorial(NamedTuple):
 
 def complete_factorial(cells: Sequence[CellResult]) -> Factorial | None:
     """Drop the rows or the columns that have gaps. Return None if less than 2 × 2 is left."""
-    # Training alone is so far from any federated algorithm that it would hide their differences.
-    alone = [cell for cell in cells if cell.trains_alone]
-    rivals = [cell for cell in cells if not (cell.is_pooled or cell.trains_alone)]
+    # On all clients' images, training alone is so far behind that it would hide the differences
+    # between federated algorithms. On a client's own images it is a real rival.
+    alone = [cell for cell in cells if cell.trains_alone and cell.metric.name not in OF_CLIENTS]
+    rivals = [cell for cell in cells if not (cell.is_pooled or cell in alone)]
     found = {
         (cell.record.labels.architecture, cell.record.labels.algorithm): cell.scores
         for cell in rivals
