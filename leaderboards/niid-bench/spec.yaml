@@ -1,6 +1,6 @@
 note: >-
   NIID-Bench's CIFAR-10 setting (Li et al., 2022), with its recipe and no tuning. Our shift fills
-  with black where theirs reflects the image, and our shards are not their two-class partition exactly.
+  with black where theirs reflects the image, and our partitions are close to theirs but not equal.
 needs:
   - path: data/cifar10-png
     note: >-
