@@ -23,18 +23,32 @@ from fedbench.utils.hashing import digest
 STUDIES = ROOT / "leaderboards"
 PUBLISHED = {
     "batchnorm-nano": "tuned.yaml",
+    "cifar10-finetuned-nano": "tuned.yaml",
     "cifar10-nano": "tuned.yaml",
     "cifar10-pretrained": "tuned.yaml",
+    "cifar100-pretrain-nano": "spec.yaml",
     "fedconv-ablation-nano": "spec.yaml",
     "fedconv-clipping-nano": "spec.yaml",
+    "niid-bench": "spec.yaml",
 }
+# Only a part of this study is trained. These are the `--set` values that choose the part.
+PARTS = {
+    "niid-bench": ["seeds=[0]", "exclude=[{partition: shards}, {algorithm: [fedprox, fednova]}]"]
+}
+# Planning these needs their pretrained weights. Each has this number of cells.
+NEED_WEIGHTS = {"cifar10-finetuned-nano": 15, "cifar10-pretrained": 120}
+WITHOUT_CLAIMS = {"cifar100-pretrain-nano", "niid-bench"}
 LONG_NUMBER = re.compile(r"(\d+\.\d{9,}(?:e-\d+)?)")
 
 each_study = pytest.mark.parametrize("name", PUBLISHED)
 
 
+def published_source(name, *changes):
+    return read_spec(STUDIES / name / PUBLISHED[name], [*PARTS.get(name, []), *changes])
+
+
 def published_spec(name):
-    return read_spec(STUDIES / name / PUBLISHED[name]).spec
+    return published_source(name).spec
 
 
 def records(name):
@@ -80,37 +94,65 @@ def test_the_tables_have_the_means_of_the_raw_records(name):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLISHED if name != "cifar10-pretrained"])
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if name not in NEED_WEIGHTS])
 @pytest.mark.filterwarnings("ignore:CIFAR-10")
 def test_the_records_are_of_the_committed_spec(name):
     def without_digests(settings):
         blanked = {kind: settings[kind] | {"digest": None} for kind in ("dataset", "partition")}
         return json.dumps(settings | blanked, sort_keys=True)
 
-    images = {f"{split}/{n}/0.png": png(n % 5) for split in ("train", "test") for n in range(10)}
+    classes = len(records(name)[0][0]["classes"])
+    images = {
+        f"{split}/{n % classes}/{n}.png": png(n % 5)
+        for split in ("train", "test")
+        for n in range(100)
+    }
     write_files(published_spec(name).datasets[0]["path"], images)
-    runs = plan(read_spec(STUDIES / name / PUBLISHED[name], [f"root={Path.cwd()}"])).runs
+    runs = plan(published_source(name, f"root={Path.cwd()}")).runs
     assert sorted(without_digests(run.record.settings) for run in runs) == sorted(
         without_digests(record["settings"]) for record, _ in records(name)
     )
 
 
-def test_the_pretrained_records_have_the_values_of_the_tuned_spec():
-    """Planning this study would download five models, so its file is compared directly."""
-    spec = yaml.safe_load(text(STUDIES / "cifar10-pretrained/tuned.yaml"))
+@pytest.mark.parametrize("name", NEED_WEIGHTS)
+def test_the_pretrained_records_have_the_values_of_the_tuned_spec(name):
+    spec = yaml.safe_load(text(STUDIES / name / "tuned.yaml"))
+    architectures = {each["label"]: each for each in spec["architectures"]}
     entries = {frozenset(each["cell"].items()): each for each in spec["tuned"]["entries"]}
     (dataset,) = spec["datasets"]
     seen = set()
-    for record, _ in records("cifar10-pretrained"):
+    for record, _ in records(name):
         seen.add(cell := frozenset(record["labels"].items()))
         settings, entry = record["settings"], entries[cell]
         assert (spec["train"] | entry["train"]).items() <= settings["train"].items()
         assert entry.get("algorithm", {}).items() <= settings["algorithm"]["options"].items()
-        assert settings["architecture"]["options"]["trainable"] == "head"
+        asked, model = architectures[record["labels"]["architecture"]], settings["architecture"]
+        assert (model["name"], bool(model["weights"])) == (asked["name"], "pretrained" in asked)
+        assert model["options"].get("trainable") == asked.get("trainable")
         for key in ("limit", "test_limit"):
             assert settings["dataset"]["options"][key] == dataset[key]
     assert seen == entries.keys()
-    assert len(seen) == 2 * len(spec["architectures"]) * len(spec["algorithms"])
+    assert len(seen) == NEED_WEIGHTS[name]
+
+
+def test_the_finetuned_models_start_from_the_published_pretraining():
+    def model(record):
+        return record["settings"]["architecture"]["name"]
+
+    assert {
+        (model(record), record["weights_tag"])
+        for record, _ in records("cifar10-finetuned-nano")
+        if not record["is_from_scratch"]
+    } == {
+        (model(record), f"20 rounds on CIFAR-100 {record['run_id'][:6]}")
+        for record, _ in records("cifar100-pretrain-nano")
+    }
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_page_prints_the_command_for_its_part_of_a_study(name):
+    options = " ".join(f"--set '{change}'" for change in PARTS[name])
+    assert f"fedbench sweep {name} {options}\n" in text(STUDIES / name / "README.md")
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLISHED if PUBLISHED[name] == "tuned.yaml"])
@@ -143,12 +185,12 @@ def test_the_site_judges_the_claims_of_the_spec(name):
     spec = published_spec(name)
     stored = OutputFolder(STUDIES / name / "site").sweep_record()
     assert (stored.claims, stored.ordered) == (spec.claims, spec.ordered)
-    assert spec.claims
+    assert bool(spec.claims) == (name not in WITHOUT_CLAIMS)
 
 
 def tables_as_columns(page):
     tables = re.findall(
-        r"^\| (?:architecture|claim|step) \|.*\n(?:\|.*\n)+", text(page), re.MULTILINE
+        r"^\| (?:architecture|claim|entry|step) \|.*\n(?:\|.*\n)+", text(page), re.MULTILINE
     )
     return [
         set(zip(*(row.split("|") for row in table.splitlines()), strict=True)) for table in tables
