@@ -149,6 +149,21 @@ def test_the_finetuned_models_start_from_the_published_pretraining():
     }
 
 
+def test_the_finetuning_page_has_the_drift_of_the_records():
+    page = text(STUDIES / "cifar10-finetuned-nano/README.md")
+    results = fedbench.load(STUDIES / "cifar10-finetuned-nano/site")
+    runs = results.runs.query("partition == 'split-3'")
+    rows = []
+    for label, seeds in runs.groupby("architecture_label"):
+        model, is_pretrained, _ = label.partition(" pre-trained")
+        if is_pretrained:
+            lr = results.settings(seeds.run_id.iloc[0])["train"]["lr"]
+            rounds = results.curves[results.curves.run_id.isin(seeds.run_id)]
+            drift, agreement = rounds.drift.mean(), rounds.agreement.mean()
+            rows.append(f"| {model} | {lr} | {drift:.2f} | {agreement:.2f} |")
+    assert [row in page for row in rows] == [True] * 5
+
+
 @pytest.mark.parametrize("name", PARTS)
 def test_a_page_prints_the_command_for_its_part_of_a_study(name):
     options = " ".join(f"--set '{change}'" for change in PARTS[name])
