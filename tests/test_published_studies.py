@@ -15,6 +15,7 @@ from stand_ins import png, write_files
 import fedbench
 from fedbench.experiments.planning.planner import plan
 from fedbench.registry.lookup import Registry
+from fedbench.spec.recipe import Train
 from fedbench.spec.seeds import looks_of
 from fedbench.spec.source import read_spec
 from fedbench.store.folders import OutputFolder
@@ -124,9 +125,12 @@ def test_the_pretrained_records_have_the_values_of_the_tuned_spec(name):
     for record, _ in records(name):
         seen.add(cell := frozenset(record["labels"].items()))
         settings, entry = record["settings"], entries[cell]
-        assert (spec["train"] | entry["train"]).items() <= settings["train"].items()
+        train = spec["train"] | entry["train"]
+        recipe = Train.model_validate(train).model_dump(mode="json", include=set(train))
+        assert recipe.items() <= settings["train"].items()
         assert entry.get("algorithm", {}).items() <= settings["algorithm"]["options"].items()
-        asked, model = architectures[record["labels"]["architecture"]], settings["architecture"]
+        label, _, _ = record["labels"]["architecture"].partition(", pretrained ")
+        asked, model = architectures[label], settings["architecture"]
         assert (model["name"], bool(model["weights"])) == (asked["name"], "pretrained" in asked)
         assert model["options"].get("trainable") == asked.get("trainable")
         for key in ("limit", "test_limit"):
@@ -187,7 +191,7 @@ def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values(name):
         if "grid" in protocol.datasets[0]:
             title += ", {dataset} on {partition}".format(**entry["cell"])
         recipe = title.replace(entry["cell"]["algorithm"], "FedAvg")
-        stages = best.reindex([f"{recipe}: recipe", f"{title}: options"])
+        stages = best.reindex([title, f"{recipe}: recipe", f"{title}: options"])
         assert dict(stages.ffill().iloc[-1].dropna()) == {
             f"{kind}.{key}": value
             for kind in ("train", "algorithm")
