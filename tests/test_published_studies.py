@@ -139,6 +139,14 @@ def test_the_pretrained_records_have_the_values_of_the_tuned_spec(name):
     assert len(seen) == NEED_WEIGHTS[name]
 
 
+def test_the_headline_study_trains_only_heads_in_every_cell_of_its_grid():
+    spec = published_spec("cifar10-pretrained")
+    runs = [record for record, _ in records("cifar10-pretrained")]
+    assert {run["settings"]["architecture"]["options"]["trainable"] for run in runs} == {"head"}
+    cells = {frozenset(run["labels"].items()) for run in runs}
+    assert len(cells) == 2 * len(spec.architectures) * len(spec.algorithms)
+
+
 def test_the_finetuned_models_start_from_the_published_pretraining():
     def model(record):
         return record["settings"]["architecture"]["name"]
