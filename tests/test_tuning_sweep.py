@@ -266,6 +266,26 @@ def test_an_option_of_the_clients_own_models_is_tuned_on_their_scores(sweep, met
     assert finetuned["settings"]["train"] == fedavg["settings"]["train"]
 
 
+@pytest.mark.parametrize("mode", ["full", "cheap"])
+@pytest.mark.parametrize("metric", ["accuracy", "client_accuracy"])
+def test_training_alone_is_tuned_for_the_clients_own_data(sweep, monkeypatch, mode, metric):
+    def only_its_own_score_wants_the_high_rate(objective, run):
+        is_alone = run.record.settings.algorithm.name == "local"
+        wanted = 0.3 if is_alone and objective.score_name == "client_accuracy" else 0.1
+        return TrialResult(1, float(run.record.settings.train.lr == wanted), 1, None, 0, False)
+
+    monkeypatch.setattr(Objective, "result", only_its_own_score_wants_the_high_rate)
+    ranges = {"train": {"lr": {"choices": [0.1, 0.3]}, "weight_decay": None}}
+    sweep(
+        "out",
+        algorithms=["fedavg", "local"],
+        metric=metric,
+        train=ONE_ROUND | {"lr": 0.1},
+        tune={"trials": 2, "mode": mode, "ranges": ranges},
+    )
+    assert [record["settings"]["train"]["lr"] for record in records()] == [0.1, 0.3]
+
+
 @pytest.mark.slow
 def test_a_sweep_that_is_killed_ends_as_one_left_alone(spec_file):
     file = spec_file(algorithms=["dial", "finetune"], train={"rounds": 2}, tune={"trials": 7})

@@ -159,8 +159,8 @@ def _tuning(board: Leaderboard) -> Iterator[str]:
     per_client = [cell for cell, tuning in searched.items() if tuning.per_client_metric]
     if per_client:
         yield (
-            f"For {names.listed(per_client)}, the options of the clients' own models had as many "
-            f"trials again, by {searched[per_client[0]].per_client_metric}."
+            f"For {names.listed(per_client)}, what changes only the clients' own models was tuned "
+            f"by {searched[per_client[0]].per_client_metric}, with the same number of trials."
         )
 
     changed = []

@@ -96,6 +96,11 @@ class PlannedRun:
         return self.cell.algorithm
 
     @property
+    def trains_alone(self) -> bool:
+        """Whether the clients send nothing: no parameters, and nothing in their place."""
+        return self.record.sends_plain_weights and not self.record.parameters_sent
+
+    @property
     def result_key(self) -> str:
         """A key that is equal for runs that must give the same result."""
         if not (self.is_plain or self.record.settings.repeat):

@@ -152,11 +152,16 @@ class Candidates:
         return plan_run(cell, data, split, run.whole_scenario, self.seed, self._inputs)
 
     def _space(self, candidate: Candidate, stage: Stage) -> list[SearchParameter]:
-        """Return those of the candidate's parameters that the stage searches."""
+        """Return those of the candidate's parameters that the stage searches.
+
+        A client that trains alone wants a model for its own data. To tune it for everyone's data,
+        or to give it FedAvg's recipe, would make joining look better than it is.
+        """
         shared = []
         per_client = []
         for parameter in candidate.space:
-            if parameter.is_per_client and not self._is_metric_of_clients:
+            is_per_client = parameter.is_per_client or candidate.run.trains_alone
+            if is_per_client and not self._is_metric_of_clients:
                 per_client.append(parameter)
             else:
                 shared.append(parameter)
@@ -193,7 +198,8 @@ class Candidates:
             space = self._space(candidate, "recipe")
             settings = candidate.run.settings_without(parameter.name for parameter in space)
             settings["algorithm"] = None
-            groups[digest([settings, _identity(space, candidate.run)])].append(candidate)
+            identity = [settings, _identity(space, candidate.run), candidate.run.trains_alone]
+            groups[digest(identity)].append(candidate)
         return list(groups.values())
 
     def _hooks(self, candidate: Candidate) -> set[str]:
