@@ -100,6 +100,7 @@ def test_a_lost_seed_decides_nothing(judge):
         ({"behind": "net"}, "'net' in that alone"),
         ({"allowance": 2}, "0.02 for 2 points"),
         ({"measure": "aurok"}, "auroc"),
+        ({"measure": "time"}, r"measure\W+time needs a scenario with a clock"),
     ],
 )
 def test_a_claim_that_cannot_be_judged_is_refused_first(sweep, monkeypatch, keys, message):

@@ -192,6 +192,30 @@ def test_a_claim_is_decided_in_each_scenario(study, leaderboard):
     ]
 
 
+def test_a_claim_about_time_is_decided_where_there_is_a_clock(study, leaderboard):
+    claim = {"claim": "c", "ahead": "small", "behind": "large", "measure": "time"}
+    changes = [{}, {"ahead": "large", "behind": "small"}, {"behind": "never"}, {"ahead": "never"}]
+    store_entry("never", 0.5, PHONES, pace=2, judging={"claims": [claim | c for c in changes]})
+    claims = leaderboard("json")["claims"]
+    assert {row["claim"] for row in claims} == {"c (scenario phones)"}
+    # The seeds take 10, 10.1 and 10.2 s, against five times as long. A miss counts as 20 rounds.
+    assert [(row["verdict"], row["leads"]) for row in claims] == [
+        ("held", "simulated seconds: +40.4 ± 12.5 over large"),
+        ("failed", "simulated seconds: -40.4 ± 12.5 over small"),
+        ("held", "simulated seconds: ≥ +30.3 ± 2.51 over never"),
+        ("undecided", "simulated seconds: ≤ +10.1 ± 12.5 over large"),
+    ]
+
+
+def test_a_sweep_decides_a_claim_about_time(sweep, leaderboard):
+    claim = {"claim": "c", "ahead": "fast", "behind": "slow", "measure": "time", "allowance": 2}
+    scenarios = [{"label": "fast", "latency": 1}, {"label": "slow", "latency": 100}]
+    results = sweep(scenarios=scenarios, claims=[claim], target=0.01)
+    seconds = results.runs.groupby("scenario").seconds_to_target.mean()
+    (row,) = leaderboard("json", folder="out-0")["claims"]
+    assert f"{seconds.slow - seconds.fast:+,.0f} " in row["leads"]
+
+
 def test_sub_models_have_bytes_and_no_tms(leaderboard):
     store_entry("net", 0.97, algorithm="whole", first=10)
     store_entry("net", 0.95, algorithm="parts", record={"has_sub_models": True})

@@ -214,7 +214,8 @@ OWN_DATA = "own data "
 _ON_OWN = " on each client's own data"
 PER_CLASS = ("sensitivity", "specificity")
 OVERLAPS = {"dice": "Dice", "iou": "IoU"}  # Segmentation has these, in all and for each class.
-OTHER_MEASURES = ("drop", "rounds", "tms")  # A claim may be about these, or about a metric.
+COSTS_TO_TARGET = ("rounds", "tms", "time")
+OTHER_MEASURES = ("drop", *COSTS_TO_TARGET)  # A claim may be about these, or about a metric.
 # This column of a curve counts the clients that have no trained model, in rounds that have some.
 UNTRAINED_CLIENTS = "untrained_clients"
 

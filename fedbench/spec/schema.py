@@ -168,7 +168,7 @@ class Claim(StrictModel):
 
     claim: str
     source: str = ""
-    measure: str | None = None  # It is a metric, "drop", "rounds" or "tms".
+    measure: str | None = None  # It is a metric, "drop", "rounds", "tms" or "time".
     among: AnyNumberOf[str]  # The cells of both sides have these labels.
     ahead: OneOrMore[str]  # Each item is a label, or several that are joined by " + ".
     behind: OneOrMore[str]

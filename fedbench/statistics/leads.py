@@ -53,7 +53,7 @@ def lead_of(first: SeedScores, second: SeedScores) -> Lead:
 
 
 def seed_scores(cell: CellResult, measure: str = "score") -> SeedScores:
-    """`measure` is "score", "rounds" or "tms"."""
+    """`measure` is "score", "rounds", "tms" or "time"."""
     steps = len(cell.record.seed_steps) or 1
     if measure == "score":
         return SeedScores(
@@ -65,14 +65,20 @@ def seed_scores(cell: CellResult, measure: str = "score") -> SeedScores:
             folds=cell.folds,
         )
 
-    round_cost = cell.record.parameters_sent if measure == "tms" else 1
-    costs = {repeat: -round_cost * rounds for repeat, rounds in rounds_by_run(cell).items()}
+    train = cell.record.settings.train
     is_known = not math.isnan(cell.rounds_to_target)
+    if measure == "time":
+        is_known = is_known and math.isfinite(cell.simulated_seconds)
+        round_cost = cell.simulated_seconds / train.rounds if is_known else 0.0
+        costs = seconds_by_run(cell) if is_known else {}
+    else:
+        round_cost = cell.record.parameters_sent if measure == "tms" else 1
+        costs = {repeat: round_cost * rounds for repeat, rounds in rounds_by_run(cell).items()}
     if measure == "tms" and cell.record.has_sub_models:
         is_known = False
     return SeedScores(
-        scores=paired_values(costs, cell.folds),
-        resolution=widening(cell.folds) * round_cost * cell.record.settings.train.eval_every,
+        scores=paired_values({repeat: -cost for repeat, cost in costs.items()}, cell.folds),
+        resolution=widening(cell.folds) * round_cost * train.eval_every,
         is_whole=cell.is_whole and is_known,
         is_flattered=is_flattered_in_speed(cell),
         steps=steps,

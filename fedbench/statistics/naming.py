@@ -8,7 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fedbench.metrics.catalog import OTHER_MEASURES, Metric, find_metric
+from fedbench.metrics.catalog import COSTS_TO_TARGET, OTHER_MEASURES, Metric, find_metric
 from fedbench.spec.labels import Labels
 from fedbench.spec.schema import Claim
 from fedbench.statistics.grouping import is_iid, table_of
@@ -89,9 +89,11 @@ def check_claims(
         with at("claims", index):
             with at("measure"):
                 is_percent = metric_of(claim, metric, plugged).is_percent
-            if is_percent and measure_of(claim) not in ("rounds", "tms") and claim.allowance > 1:
+            if is_percent and measure_of(claim) not in COSTS_TO_TARGET and claim.allowance > 1:
                 raise InputError("should be a fraction, such as 0.02 for 2 points", "allowance")
             _check_names(claim, list(record_by_cell.values()))
+            if measure_of(claim) == "time":
+                _check_clocks(claim, list(record_by_cell.values()))
 
 
 def _check_names(claim: Claim, records: Sequence[RunRecord]) -> None:
@@ -108,6 +110,17 @@ def _check_names(claim: Claim, records: Sequence[RunRecord]) -> None:
             raise InputError(
                 f"no cell of {first!r} differs from one of {second!r} in that alone; name "
                 "the same kind of thing on both sides, and check `among`"
+            )
+
+
+def _check_clocks(claim: Claim, records: Sequence[RunRecord]) -> None:
+    for first, second in itertools.product(claim.ahead, claim.behind):
+        pairs = like_pairs(records, claim, first, second)
+        if not any(ahead.is_timed and behind.is_timed for ahead, behind in pairs):
+            raise InputError(
+                f"time needs a scenario with a clock for both {first!r} and {second!r}; add one, "
+                "such as `scenarios: [{speed_spread: 10}]`, or measure rounds",
+                "measure",
             )
 
 

@@ -51,6 +51,8 @@ def _scenarios_of(claim: Claim, boards: Sequence[Leaderboard]) -> list[ScenarioK
         return [None]
     if boards[0].metric == ATTACK_SUCCESS:
         measured = {scenario_of(board.record) for board in boards if board.has_attack_success}
+    elif measure_of(claim) == "time":
+        measured = {scenario_of(board.record) for board in boards if board.record.is_timed}
     else:
         measured = {scenario_of(board.record) for board in boards}
     records = [cell.record for board in boards for cell in board.cells]
@@ -86,7 +88,7 @@ def _row(
         texts += _decided_elsewhere(claim, comparisons, boards)
 
     unit = f"points of {metric.title}" if metric.is_percent else metric.title
-    unit = {"rounds": "rounds", "tms": "million"}.get(measure, unit)
+    unit = {"rounds": "rounds", "tms": "million", "time": "simulated seconds"}.get(measure, unit)
     title = f"{claim.claim} ({claim.source})" if claim.source else claim.claim
     if scenario:
         title += f" (scenario {scenario.label})"
@@ -159,7 +161,8 @@ def _seems_to_fail(lead: Lead | None, allowance: float) -> bool:
 def _lead_text(lead: Lead | None, measure: str, metric: Metric) -> str:
     if not (lead and lead.gap.n and (lead.can_be_ahead or lead.can_be_behind)):
         return "unknown"
-    show = {"rounds": "{:.1f}".format, "tms": _millions}.get(measure, metric.number)
+    formats = {"rounds": "{:.1f}".format, "tms": _millions, "time": _seconds}
+    show = formats.get(measure, metric.number)
     text = show(lead.gap.mean)
     if lead.gap.mean > 0:
         text = f"+{text}"
@@ -174,6 +177,10 @@ def _lead_text(lead: Lead | None, measure: str, metric: Metric) -> str:
 
 def _millions(number: float) -> str:
     return f"{number / 1e6:.1f}"
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:z.3g}" if abs(seconds) < 100 else f"{seconds:,.0f}"
 
 
 def _compared(
