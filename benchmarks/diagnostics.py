@@ -1,4 +1,4 @@
-"""Time the diagnostics within the rounds of the speed benchmark's B. docs/speed.md has the share.
+"""Time the diagnostics within the rounds of the speed benchmark's B.
 
 Two whole runs differ by more than that from noise alone, so the calls themselves are timed.
 """

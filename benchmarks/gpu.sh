@@ -5,7 +5,17 @@
 #   WHEELS=DIR benchmarks/gpu.sh OUT    doctor, tests and cohorts, in under ten minutes together
 #   benchmarks/gpu.sh OUT STAGE...      those, or mlp, compile, nano, small, paper, tune, study
 #
+#   doctor                fedbench doctor
+#   tests, compile        pytest -m gpu, without and with the slow tests of compile
+#   cohorts, mlp          these groups of benchmarks.speed, also with batched and graph
+#   nano, small, paper    its groups a and nano, small-sweep, and paper. The bare loop uses cuDNN's
+#                         autotuner and TF32, so fedbench is timed with and without them
+#   tune, then study      the study cifar10-small. Repeat each until it finishes
+#
 # If paper is too long for a stage, take one model at a time: paper-resnet, paper-vit and so on.
+#
+# It needs fedbench's dependencies, pytest, pytest-xdist and hypothesis. The wheels are those of
+# gpu_wheels.txt, for Python 3.12 or GPU_PYTHON.
 #
 # CIFAR10 may name a folder of train/<class>/ and test/<class>/ images, for a machine with no
 # network. DRY_RUN=1 runs each stage in miniature on the CPU.

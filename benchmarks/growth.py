@@ -1,4 +1,4 @@
-"""Measure what a sweep costs besides its training. docs/speed.md has the numbers.
+"""Measure what a sweep costs besides its training. docs/speed.md has the overhead.
 
     python -m benchmarks.growth tenfold    # ten times the rounds, the clients and the test images
     python -m benchmarks.growth overhead   # a sweep on cached features, and a finished sweep

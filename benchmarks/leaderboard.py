@@ -1,4 +1,4 @@
-"""Time how long a large folder takes to become a leaderboard. docs/speed.md has the numbers."""
+"""Time how long a large folder takes to become a leaderboard."""
 
 import subprocess
 import sys

@@ -2,6 +2,8 @@
 
 Each measurement is a real run in a new worker, and the variants take turns. The speed is that of
 the round after a warm-up. On a GPU, the memory leaves out the images.
+
+For a GPU, pass `--device cuda --precision fp16 --batch-size 64 --steps 50`.
 """
 
 import itertools

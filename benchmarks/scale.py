@@ -1,4 +1,4 @@
-"""Measure how loading, memory and checkpoints scale. docs/speed.md has the numbers.
+"""Measure how loading, memory and checkpoints scale.
 
 Each command is one measurement. A process remembers only its highest use of memory, so each peak
 is measured in a new process.

@@ -97,7 +97,7 @@ def test_the_public_names_are_those_that_the_docs_use():
 
 
 def test_built_ins_are_recorded_as_shipped():
-    """After editing one, see "Run ids" in docs/development.md."""
+    """After editing one, see "Adding without breaking" in docs/development.md."""
     kinds = ("architecture", "algorithm", "attack", "dataset")
     entries = [entry for kind in kinds for entry in Registry().entries(kind)]
     assert [entry.name for entry in entries if len(entry.version) == DIGEST_LENGTH] == []

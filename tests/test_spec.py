@@ -325,6 +325,6 @@ def test_a_runs_id_does_not_depend_on_the_rest_of_its_spec(spec, algorithms, see
 
 
 def test_ids_stay_the_same_from_release_to_release():
-    """If this fails, users' sweeps would train again: see "Run ids" in docs/development.md."""
+    """If this fails, users' sweeps would train again: see docs/development.md."""
     Path("clean.yaml").write_text(CLEAN)
     assert ids("clean.yaml")[1] == "b616778e082432ee"
