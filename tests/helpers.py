@@ -158,3 +158,13 @@ def text(page):
 
 def example(page, language, number=0):
     return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)[number]
+
+
+def plug_in_example(*names):
+    """The text of a plug-in with these entries of docs/plugins.md."""
+    blocks = re.findall(r"```python\n(.*?)```", text("docs/plugins.md"), re.DOTALL)
+    by_name = {}
+    for block in blocks:
+        for name in re.findall(r'@fedbench\.\w+\("(.*?)"', block):
+            by_name[name] = block
+    return "import fedbench\n" + "".join(by_name[name] for name in names)

@@ -13,11 +13,11 @@ from helpers import (
     Spy,
     assert_identical,
     assert_same,
-    example,
     forbid_training,
     largest_gap,
     make_arrays,
     only_weights,
+    plug_in_example,
 )
 from method_oracles import FedPer, Median, Plain, TopK
 from oracle import as_input
@@ -285,7 +285,7 @@ def test_a_forgery_stays_inside_the_clients_part_of_the_model(attacked, start):
 
 @pytest.mark.slow
 def test_workers_and_forks_give_the_same_bits(attacked, spec):
-    Path("mine.py").write_text(example("docs/attacks.md", "python"))
+    Path("mine.py").write_text(plug_in_example("inner-product"))
     study = {"plugins": [*spec()["plugins"], "mine.py"], "algorithms": ["qsgd"]}
     for name in ("backdoor", "inner-product"):
         assert_same(attacked(name, **study), attacked(name, workers=2, **study))
@@ -370,9 +370,8 @@ def test_an_attack_that_would_do_nothing_is_refused(attacked, monkeypatch, hooks
 
 
 def test_the_manuals_attacks_run(attacked, spec, cli):
-    for number in range(2):
-        Path(f"mine{number}.py").write_text(example("docs/attacks.md", "python", number))
-    plugins = [*spec()["plugins"], "mine0.py", "mine1.py"]
+    Path("mine.py").write_text(plug_in_example("inner-product", "one-class-flip"))
+    plugins = [*spec()["plugins"], "mine.py"]
     assert attacked("inner-product", plugins=plugins).runs.status[0] == "done"
     success = attacked("one-class-flip", plugins=plugins).curves.attack_success
     assert pd.Series(success).between(0, 1).all()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from helpers import PLUGINS, example, largest_gap, text
+from helpers import PLUGINS, example, largest_gap, plug_in_example, text
 from sklearn.linear_model import LinearRegression
 from stand_ins import png, write_files
 
@@ -71,16 +71,52 @@ def test_the_regression_example_comes_near_least_squares():
         assert run.mae < 1.1 * fit_errors.abs().mean()
 
 
+HALF_DOWNLOADS = """
+@fedbench.algorithm("half-downloads")
+class HalfDownloads(fedbench.Algorithm):
+    def encode_download(self, server, client, message):
+        weights = message.pop("weights")
+        return message | {"half": weights.half()}
+
+    def decode_download(self, payload, message, extras):
+        message["weights"] = payload["half"].float()
+"""
+
+
 def test_the_examples_of_hooks_pass_their_runs(sweep):
-    blocks = (example("docs/plugins.md", "python", number) for number in range(1, 6))
-    Path("more.py").write_text("import fedbench\n" + "".join(blocks))
+    examples = plug_in_example("two-models", "signs", "two-groups", "pseudo-labels")
+    Path("more.py").write_text(examples + HALF_DOWNLOADS)
     results = sweep(plugins=[*PLUGINS, "more.py"], algorithms=["two-models", "signs"])
     others = ["half-downloads", "two-groups", "pseudo-labels"]
     assert set(sweep(plugins=[*PLUGINS, "more.py"], algorithms=others).runs.status) == {"done"}
     assert list(results.runs.status) == ["done", "done"]
 
 
-SERVER_CACHE = """
+# The first keeps the last update of each client on that client, and the second on the server.
+CACHES = """
+import fedbench
+
+
+@fedbench.algorithm("cached-updates")
+class CachedUpdates(fedbench.Algorithm):
+    def asynchrony(self, concurrency):
+        return fedbench.Asynchrony(buffer=max(1, concurrency // 2))
+
+    def extras(self):
+        return {"last": fedbench.Extra("client"), "mean": fedbench.Extra("server")}
+
+    def adjust_update(self, visit, update):
+        change = update - visit.extras["last"]
+        visit.extras["last"] = update
+        update.copy_(change)
+
+    def aggregate(self, server, replies):
+        total = sum(reply.update for reply in replies)
+        update = server.extras["mean"] + total / server.cohort_size
+        server.extras["mean"] += total / server.clients
+        return update
+
+
 @fedbench.algorithm("server-cache")
 class ServerCache(CachedUpdates):
     def extras(self):
@@ -102,8 +138,8 @@ class ServerCache(CachedUpdates):
 """
 
 
-def test_the_example_of_cached_updates_equals_a_cache_on_the_server():
-    Path("cached.py").write_text(example("docs/time.md", "python", 2) + SERVER_CACHE)
+def test_updates_that_clients_cache_equal_a_cache_on_the_server():
+    Path("cached.py").write_text(CACHES)
     spec = {
         "plugins": ["cached.py"],
         "datasets": [{"name": "digits", "limit": 80, "partition": {"name": "iid", "clients": 4}}],
@@ -124,7 +160,7 @@ def test_the_setting_of_niid_bench_is_accepted():
 
 
 def test_the_metric_example_ranks(sweep):
-    Path("top_two.py").write_text(example("docs/plugins.md", "python", -1))
+    Path("top_two.py").write_text(plug_in_example("top-2"))
     spec = {"plugins": [*PLUGINS, "top_two.py"], "metric": "top-2"}
     (run,) = sweep(**spec).runs.to_dict("records")
     assert run["accuracy"] <= run["top-2"] <= 1
@@ -202,7 +238,7 @@ def test_every_key_is_documented():
     [
         ("architecture", ["architectures"]),
         ("algorithm", ["algorithms"]),
-        ("attack", ["attacks"]),
+        ("attack", ["scenarios"]),
         ("dataset", ["data", "own-data", "tables", "text", "segmentation"]),
         ("partition", ["data"]),
     ],

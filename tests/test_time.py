@@ -17,10 +17,10 @@ from helpers import (
     Spy,
     assert_identical,
     assert_same,
-    example,
     forbid_training,
     largest_gap,
     only_weights,
+    plug_in_example,
 )
 from method_oracles import METHODS, Plain, entry
 from timed import ONLY_COMPUTE, SIZES, SPEEDS, curve, save_seven_clients, write_clients
@@ -363,9 +363,9 @@ def test_the_best_round_of_an_asynchronous_run_is_its_model_at_that_round(sweep,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "name"), [(0, "halving+median"), (1, "fresh-mix")])
-def test_the_manuals_methods_train(sweep, arrays, number, name):
-    Path("mine.py").write_text(example("docs/time.md", "python", number))
+@pytest.mark.parametrize("name", ["halving+median", "fresh-mix"])
+def test_the_manuals_methods_train(sweep, arrays, name):
+    Path("mine.py").write_text(plug_in_example("halving", "fresh-mix"))
     scenarios = [ONLY_COMPUTE | {"clients": "clients.csv"}]
     results = sweep(plugins=[*PLUGINS, "mine.py"], algorithms=[name], scenarios=scenarios)
     losses = curve(results, "loss")

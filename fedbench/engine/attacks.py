@@ -2,6 +2,9 @@
 
 An attack wraps the run's loader and its executor, so no algorithm and no fast path knows of it.
 It keeps no state: all that it does follows from the seed and the round.
+
+Under an algorithm's `encode`, the attackers' visits are computed twice, and counted once. A trigger
+must go through the frozen layers, so a run with one does not use cached features.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,7 @@
 """The virtual clock: how long each client needs, and when it is absent or drops out.
 
 It follows the scenario, the seed, and what visits compute and send. This machine's speed never
-enters. docs/time.md has the formula.
+enters. docs/scenarios.md has the formula.
 """
 
 from collections.abc import Sequence

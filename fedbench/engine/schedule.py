@@ -3,6 +3,10 @@
 A visit is trained as it leaves, since only that shows what it computes and sends. Its result then
 waits until the clock reaches its arrival. A synchronous round has one step, which waits for all of
 its visits. An asynchronous round has several, and each takes the first results that arrive.
+
+Lost and late visits are trained too, since that gives their time. Visits that end at one instant
+arrive in an order that the seed decides, before anyone leaves. A lost client joins the end of the
+queue. Presence is drawn at each step, and again at once if nobody is present.
 """
 
 import heapq

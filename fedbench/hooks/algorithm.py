@@ -28,6 +28,13 @@ class Algorithm:
 
     Annotated class attributes are the options. State goes in `extras`, never on `self`.
 
+    The hooks are listed in the order in which they are called. `compute_gradient` and
+    `train_client` run with gradients on, and the others under `torch.no_grad()`. The hooks of
+    different visits may run in different processes.
+
+    A method with a hook's name overrides that hook. There is one exception: an `aggregate` that
+    the class calls itself is a helper, if it has no argument named `server` or `replies`.
+
     Example:
         @fedbench.algorithm("proximal")
         class Proximal(fedbench.Algorithm):
@@ -41,7 +48,8 @@ class Algorithm:
         """Say which recipes the algorithm is defined for.
 
         A key that the spec leaves out takes its required value, and leaderboards say so. A spec
-        that gives the key another value is refused before training.
+        that gives the key another value is refused before training. The keys of preprocessing
+        are not filled in, so the spec must write them.
 
         Args:
             train: The run's recipe, with the keys of the spec's `train`.
@@ -53,6 +61,9 @@ class Algorithm:
 
     def check_setting(self, setting: Setting) -> str | None:
         """Refuse a model or a federation before training, by raising `fedbench.InputError`.
+
+        A method that cannot use stale replies tests `"asynchrony" in setting.hooks`. One that
+        needs every reply tests `setting.loses_clients`.
 
         Args:
             setting: The model, what is sent of it, and the number of clients.
@@ -83,6 +94,7 @@ class Algorithm:
 
         Returns:
             The arguments that make FedML's simulator do the same, or None if none do.
+            Those under "server_options" go to FedML's server optimiser.
         """
         if own_hooks(self) <= {"arrange"}:
             return {}
@@ -92,6 +104,7 @@ class Algorithm:
         """Declare that `server.noise` or `visit.noise` is added for a privacy guarantee.
 
         The server's other hooks then get nothing from the clients but what `aggregate` returns.
+        So they cannot use `reports`, `client_sizes`, `ask` or `batches`.
 
         Returns:
             "secret" to draw the noise and the cohorts from a secret of this run, "seed" to draw
@@ -101,6 +114,12 @@ class Algorithm:
 
     def asynchrony(self, concurrency: int) -> Asynchrony | None:
         """Declare that the server steps as replies arrive, while other clients still train.
+
+        To the other hooks, each step is then a round. `server.round` counts steps, and
+        `server.train["rounds"]` is the number of steps in the run. `replies` has one buffer, in the
+        order of the clients' numbers. `visit.round`, `visit.received` and the broadcasts are those
+        of the step in which the client left. A visit has the learning rate of that moment. The
+        engine chooses who leaves, so `select_clients` is refused.
 
         Args:
             concurrency: How many clients train at one time. It is `train.clients_per_round`.
@@ -122,6 +141,11 @@ class Algorithm:
 
     def arrange(self, clients: list[Indices], rng: Generator) -> list[Indices]:
         """Choose the images that each client trains on. It is called before the first round.
+
+        The server gets the images that no client gets, as `server.batches()`. Under
+        `train.labelled`, this hook sees only the labelled examples. The others stay with their
+        client, unless all clients are pooled into one. A client with no label is weighted by its
+        unlabelled examples.
 
         Args:
             clients: For each client, the indices of the training images that it owns.
@@ -157,6 +181,9 @@ class Algorithm:
     def extras(self) -> Mapping[str, Extra]:
         """Declare the algorithm's state.
 
+        This hook does not know the number of clients. So keep a vector for each client in a
+        "client" extra, and only their mean on the server.
+
         Returns:
             An `Extra` for each name that hooks use in `visit.extras` or `server.extras`.
         """
@@ -164,6 +191,17 @@ class Algorithm:
 
     def server_models(self) -> int:
         """Declare how many models the server keeps. Each starts from its own random weights.
+
+        The first is the run's usual initial model. With pretrained weights, only the new layers
+        differ. Updates and buffers are averaged over the clients that trained each model.
+
+        With several models there is no global one. At each evaluation, `assign_models` and
+        `rate_model` choose again for every client, from its training examples. The client is
+        scored, saved and exported with that model. A client that has only test examples gets the
+        mean score of the other clients' models.
+
+        Several models cannot be used with `evaluated_weights`, `calibrate`, `encode_download` or
+        `asynchrony`.
 
         Returns:
             Their number. With more than one, `assign_models` must say who gets which.
@@ -192,12 +230,16 @@ class Algorithm:
 
         Returns:
             The numbers of one model or more. Of several, the client uses the one that
-            `rate_model` rates lowest.
+            `rate_model` rates lowest. Each model is counted, and the client's answer costs a byte.
         """
         return [0]
 
     def sub_model(self, server: Server, client: int) -> SubModel:
         """Choose the part of the model that a client is sent in this round.
+
+        In a visit, all vectors keep their full length, with zeros outside the part. So the
+        simulation is no faster. The server's mean of each value is over the clients that had it,
+        and the whole model is scored.
 
         Args:
             server: The server, before the round's update.
@@ -213,6 +255,9 @@ class Algorithm:
     ) -> Mapping[str, Tensor]:
         """Turn all that a client would be sent into what it is sent. Its bytes are counted.
 
+        The client trains what it decodes, which is then `visit.received`. The server adds the
+        update to its own exact weights, and these are scored.
+
         Args:
             server: The server, before the round's update.
             client: The client's number.
@@ -221,6 +266,10 @@ class Algorithm:
 
         Returns:
             The payload: tensors of any names, shapes and types. Nothing else reaches the client.
+
+        Example:
+            weights = message.pop("weights")
+            return message | {"half": weights.half()}
         """
         return message
 
@@ -233,7 +282,11 @@ class Algorithm:
             payload: What `encode_download` returned.
             message: Parts of the payload that have the name of one of its parts are already
                 copied in.
-            extras: The client's own "client" extras. What is written to them is kept.
+            extras: The client's own "client" extras. What is written to them is kept. So a client
+                can keep its last download, and the server can send only a difference.
+
+        Example:
+            message["weights"] = payload["half"].float()
         """
 
     def rate_model(self, visit: Visit) -> float | Tensor:
@@ -276,6 +329,9 @@ class Algorithm:
     def compute_gradient(self, visit: Visit, batch: Batch) -> None:
         """Compute one step's gradient, by calling `batch.backward(loss)` once or more.
 
+        Changing the weights here needs `torch.no_grad()`. A feature map from a forward hook of
+        PyTorch may be channels-last, so use `reshape` rather than `view`.
+
         Args:
             visit: The client's visit.
             batch: The step's images, and the functions that run the model on them.
@@ -300,7 +356,7 @@ class Algorithm:
         """
 
     def adjust_update(self, visit: Visit, update: Tensor) -> None:
-        """Change in place what the client sends.
+        """Change in place what the client sends. Its buffers and the count of bytes stay the same.
 
         Args:
             visit: The client's visit.
@@ -310,7 +366,11 @@ class Algorithm:
     def sent_values(self, visit: Visit) -> Tensor | None:
         """Choose the values of the update that the client sends. Their places are counted too.
 
-        The server's mean of each value is then over the clients that sent it.
+        The server's mean of each value is then over the clients that sent it. A value that nobody
+        sent does not change, and `encode` gets only the values that are sent.
+
+        The places cost one bit for each value of the client's model, or four bytes for each start
+        and end of a gap, whichever is less.
 
         Args:
             visit: The client's visit, with its trained weights.
@@ -322,6 +382,9 @@ class Algorithm:
 
     def encode(self, visit: Visit, message: dict[str, Tensor]) -> Mapping[str, Tensor]:
         """Turn all that a client would send into what it does send. Its bytes are counted.
+
+        What it writes to the "client" extras is kept. A client's size, loss and logged values are
+        not encoded. They are the simulator's records, so a private method must not use them.
 
         Args:
             visit: The client's visit.
@@ -347,13 +410,19 @@ class Algorithm:
     ) -> Tensor | Mapping[str, Tensor] | nn.Module | None:
         """Combine the clients' replies. Each client trains when its reply is asked for.
 
+        Here `server.model` and `server.weights` are a temporary copy. To train on the clients'
+        models, run each with `server.logits(inputs, reply.message)`, and start from
+        `server.load(message)`. Then train `server.model`, and return it.
+
         Args:
             server: The server, before the round's update.
-            replies: One for each client of the cohort. `list(replies)` keeps all in memory.
+            replies: One for each client of the cohort. A loop can pass over them only once.
+                `list(replies)` keeps all in memory.
 
         Returns:
             The update, or parts of a message by name. Any other part gets the weighted mean.
             Or `server.model`, whose weights and buffers are then the round's result.
+            With several `server_models`, the update is a matrix with a row for each.
 
         Example:
             return torch.stack([reply.update for reply in replies]).median(0).values
@@ -362,6 +431,8 @@ class Algorithm:
 
     def update_server(self, server: Server) -> None:
         """Move the global weights in place, once the cohort's updates are aggregated.
+
+        To train `server.model` here, use `torch.enable_grad()`.
 
         Args:
             server: The global weights, the aggregated update and the server's extras.
@@ -396,7 +467,10 @@ class Algorithm:
         """Make `visit.model` the client's own, before that is scored or saved.
 
         Nothing that it changes is sent, or kept for the next round. Here `visit.fit()` uses the
-        plain loss and a constant learning rate.
+        plain loss and the recipe's peak learning rate, which stays constant.
+
+        It is also called for a client that never trained. With `local_tensors`, that client's
+        model is not scored.
 
         Args:
             visit: The client, with the latest global model and its own state.

@@ -89,6 +89,7 @@ class Coalition:
         split: A function that cuts one row into views, one for each parameter.
         honest_updates: `honest_updates()` has a row for each other client of the round, as the
             server gets it. There may be none. A real attacker could not see these.
+            Calling it keeps the whole round in memory. An asynchronous run has no such rows.
     """
 
     updates: Tensor
@@ -173,7 +174,8 @@ class Attack:
         """Choose what the attackers send. It is called in each round that has an attacker.
 
         It acts after the algorithm's `adjust_update`, and before its `encode`. Torch's and
-        NumPy's random numbers follow the run's seed.
+        NumPy's random numbers follow the run's seed. To be honest in a round, return
+        `coalition.updates`.
 
         Args:
             coalition: The round's attackers, after their training.

@@ -16,6 +16,11 @@ Pipeline = str | Mapping[str, Any]  # It is written as a spec's `train.augment`.
 class SubModel:
     """The part of the global model that one client gets, trains and sends back.
 
+    A width needs a model of only linear layers, convolutions without groups and BatchNorm, with no
+    frozen or tied weights. It saves bytes and simulated computation. A rank needs LoRA of at least
+    that rank, keeps the whole adapter's scale, and saves only bytes. To refuse other models before
+    training, call `Setting.require_sub_model`.
+
     Args:
         width: The share of each hidden layer's channels, rounded up. They are its first ones.
         rank: How many of the first ranks of each LoRA adapter. By default, all of them.
@@ -108,12 +113,14 @@ class Visit(AssignedInPlace):
             optimiser of its own for each call. All arguments are optional. With `loss`, a
             function of the batch, the algorithm's hooks of a step are not called. With
             `unlabelled=True`, the batches are of the unlabelled examples, and `loss` is needed.
-        swap: `swap(name)` exchanges the model with the private one of that "model" extra. A
-            second call swaps them back.
+            The `frozen` parameters do not change, and `lr` is a constant learning rate.
+        swap: `swap(name)` exchanges the model with the private one of that "model" extra,
+            buffers included. A second call swaps them back, as a training visit must.
         outputs: `outputs()` runs the model on all the client's images, without augmentation,
             dropout or gradient. It returns their `features`, `logits` and `labels`.
         log: `log(name, value, reduce="mean")` adds a number to the run's curves. A round has the
-            "mean", "max" or "sum" over the calls and over the clients.
+            "mean", "max" or "sum" over the calls and over the clients. The mean is of each
+            client's mean, with the weights of the updates.
         noise: `noise(vector)` gives new standard normal values in the vector's shape. They come
             from the algorithm's `noise_source`, or else from the seed.
         norms: `norms(vector)` gives each value the norm of its parameter's part of the vector.
@@ -179,8 +186,8 @@ class Batch:
     Attributes:
         images: The model's input, which `inputs` names for any kind of data.
         labels: Their classes, before any mixup or CutMix. In multi-label data, -1 is unknown.
-        loss: `loss()` runs the model, and returns its cross-entropy. `loss(logits)` gives that of
-            other logits.
+        loss: `loss()` runs the model, and returns the task's loss, with any mixup or CutMix.
+            `loss(logits)` gives that of other logits.
         backward: `backward(loss)` replaces `visit.gradient` with the gradient of `loss`.
         loss_and_features: `loss_and_features()` is `loss()`, with the features of that pass.
         features: `features(weights)` gives the features under other weights. It uses no dropout,
@@ -188,7 +195,8 @@ class Batch:
         logits: `logits()` runs the model. `logits(weights)` runs it as `features` does.
         logits_and_features: `logits_and_features()` is `logits()`, with the features of that pass.
         view: `view(augment=None)` gives the same examples, newly augmented by this pipeline or the
-            recipe's, and never mixed. `visit.logits` runs the model on them.
+            recipe's, and never mixed. `visit.logits` runs the model on them. Views have a
+            random stream of their own, so they do not change `inputs`.
         example_gradients: `example_gradients()` yields matrices with the gradient of one example's
             loss in each row, a few examples at a time. In place of `backward`, read them all and
             assign to `visit.gradient`.

@@ -22,9 +22,9 @@ class Asynchrony:
     """How an asynchronous server takes its replies, as `Algorithm.asynchrony` declares it.
 
     Args:
-        buffer: How many replies make one step of the server.
+        buffer: How many replies make one step of the server. It is at most the concurrency.
         scale: A function from a reply's staleness to a factor. The reply's update is multiplied by
-            it before any hook sees it. By default, updates stay as they are.
+            it before any hook sees it. Buffers and uploads are not. By default, the factor is 1.
 
     Example:
         def asynchrony(self, concurrency):
@@ -64,9 +64,11 @@ class Server(AssignedInPlace):
             a vector over all the clients, with NaN for one that has not reported. Read only.
         split: A function that cuts a vector into views, one for each parameter.
         ask: `ask(clients, question)` sends the model to these clients, and yields each one's
-            `question(visit)`, a dict of tensors. The bytes of both are counted.
+            `question(visit)`, a dict of tensors. The bytes of both are counted. It always sends
+            the whole first model, not encoded. It works neither in `aggregate` nor with `encode`.
         batches: `batches()` yields (images, labels) for one epoch over the server's own images,
-            which are those that `arrange` gave to no client.
+            which are those that `arrange` gave to no client. They are augmented, but never mixed.
+            Their bytes are not counted.
         log: `log(name, value, reduce="mean")` adds a number to the run's curves. A round has the
             "mean", "max" or "sum" over the calls.
         noise: `noise(vector)` gives new standard normal values in the vector's shape. They come
@@ -118,7 +120,10 @@ class Server(AssignedInPlace):
 
     @property
     def buffers(self) -> Tensor:
-        """A copy of the global model's buffers, in the order of a reply's "buffers"."""
+        """A copy of the global model's buffers, in the order of a reply's "buffers".
+
+        By default, each step replaces the model's buffers with the mean of the replies'.
+        """
         return self._buffers.clone()
 
 
@@ -131,7 +136,8 @@ class Reply:
         examples: How many images it trained on.
         share: Its weight in the cohort's mean. The shares add up to 1.
         loss: Its mean training loss.
-        message: Its "update", its "buffers" and each of its uploads, by name.
+        message: Its "update", its "buffers" and each of its uploads, by name. The update is as
+            long as the weights, with zeros for the tensors that stay with the client.
         received: The global weights when the client left. Do not change them.
         staleness: How many steps the server has taken since then. It is 0 without `asynchrony`.
         server_model: The number of the server's model that it trained, from 0.
@@ -150,7 +156,7 @@ class Reply:
 
     @property
     def update(self) -> Tensor:
-        """The client's weights minus those that it received."""
+        """The client's weights minus those that it received, times any `Asynchrony.scale`."""
         return self.message["update"]
 
 

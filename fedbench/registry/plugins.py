@@ -64,6 +64,17 @@ def architecture(
     The model maps float images of shape (batch, 3, height, width) to logits. fedbench supplies
     `num_classes`, and `image_size` if the function takes it. The other arguments are options.
 
+    If the model returns a tuple, a dict or an object, fedbench takes the output named `logits`, or
+    else the one with the right shape. In training, auxiliary logits may follow the main ones, but
+    the loss does not use them. Without `train.image_size`, the image size is the default of the
+    function's `image_size`, or else the model's attribute of that name, or else the data's size.
+
+    Lazy layers, tied weights and frozen parameters work. Activation checkpointing needs
+    `use_reentrant=False`. Parameters train in float32. Buffers may also be float64, complex64,
+    integers or booleans, and keep their exact values. A float64 buffer is rounded, with a note, if
+    the model cannot run with it. Sparse, quantised and meta tensors are refused, and so are complex
+    parameters and distinct parameters that share memory.
+
     Args:
         name: The name that a spec uses under `architectures`. Letter case is ignored.
         aliases: Other names that a spec may use.

@@ -5,6 +5,16 @@ result would then depend on the number of cores, and on where the run was stoppe
 
 The guard takes the digest of the values that the user's code can reach. Each process compares it
 after its first visit of a round, and again before anything of that round is stored.
+
+It cannot see state in these places, so `fedbench.check` looks for its effects:
+
+- A file, or a library's own global variables.
+- A library's object that cannot be pickled, such as a progress bar.
+- A library's layer, apart from its parameters and buffers. In any global layer, the mode that
+  `eval()` sets.
+- The result of a cached function that takes arguments. If it takes none, its result is watched
+  from the first comparison after the call.
+- A change that is undone before the next comparison, or a swap of nearby values in a large array.
 """
 
 import gc

@@ -76,6 +76,8 @@ class TaskDefinition:
     def derive(self, means: Mapping[str, float]) -> Mapping[str, float]:
         """Return the metrics that are no plain means, such as a root or a ratio.
 
+        A mean may be NaN or 0, so use NumPy's functions.
+
         Args:
             means: The mean of each name of `measure`, and of "loss", over some test examples.
 

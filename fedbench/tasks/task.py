@@ -53,12 +53,18 @@ class Task(TaskDefinition):
     """What a label is, and how a model's outputs are trained and scored. Subclass it.
 
     Write `metrics`, `checked_labels`, `loss` and `measure`. Write `count_outputs`, `derive` and
-    `strata` only if their defaults do not suit. The other members are for fedbench's own use.
+    `strata` only if their defaults do not suit. A task has no options, and keeps nothing between
+    calls.
+
+    To change what an export's predict.py prints, let `export_files` return a list with the path of
+    a Python file. Its function `answer_rows(name, outputs, steps)` yields one example's rows of
+    CSV. The file is copied into the export, so it must not import fedbench. The other members are
+    for fedbench's own use.
 
     Attributes:
         metrics: For each metric's name, whether "higher" or "lower" values rank first. The first
             is the default. A metric is the mean of what `measure` gives under its name, or else it
-            comes from `derive`.
+            comes from `derive`. A name has small letters, digits and `_`.
         percentages: The metrics that are fractions, which tables show in percent.
     """
 
