@@ -9,7 +9,11 @@ import fedbench
 
 @fedbench.algorithm("apfl", version=1, citation="Deng et al., 2020, arXiv:2003.13461")
 class APFL(fedbench.Algorithm):
-    """Each client learns its own mix of the global and a private model."""
+    """Each client learns its own mix of the global and a private model.
+
+    A client predicts with alpha times its private weights, plus 1 - alpha times the shared ones.
+    Unlike in its paper, the private weights and alpha take plain SGD steps at `private_lr`.
+    """
 
     alpha: Annotated[float, Field(ge=0, le=1), fedbench.Range(0.1, 0.9, per_client=True)] = 0.5
     adaptive: bool = True

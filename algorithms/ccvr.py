@@ -40,7 +40,14 @@ def _moments(classes: range, visit: fedbench.Visit) -> dict[str, Tensor]:
     citation="Luo et al., 2021, arXiv:2106.05001",
 )
 class CCVR(fedbench.Algorithm):
-    """The server retrains the classifier from statistics of each class."""
+    """The server retrains the classifier from statistics of each class.
+
+    After the last round, all clients send the moments of each class's features. The server trains
+    on samples from Gaussians with these moments.
+
+    Unlike its paper, it has no Tukey transform, uses full-batch SGD, and adds 0.1% of the mean
+    variance to each variance.
+    """
 
     samples: Annotated[int, Field(ge=1, le=10**5)] = 100
     steps: Annotated[int, Field(ge=1)] = 300

@@ -8,7 +8,11 @@ import fedbench
 
 @fedbench.algorithm("ditto", version=1, citation="Li et al., 2021, arXiv:2012.04221")
 class Ditto(fedbench.Algorithm):
-    """Each client also trains a private model, kept near the global one."""
+    """Each client also trains a private model, kept near the global one.
+
+    The penalty is pull/2 times the squared distance. Unlike in its paper, the private model has the
+    same epochs and learning rate as the shared one.
+    """
 
     pull: Annotated[float, Field(ge=0), fedbench.Range(0.01, 2, log=True, per_client=True)] = 0.1
 

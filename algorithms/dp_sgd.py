@@ -55,7 +55,14 @@ def _sampling_rate(visit: fedbench.Visit) -> float:
     "dp-sgd", version=1, logs={"epsilon": "lower"}, citation="Abadi et al., 2016, arXiv:1607.00133"
 )
 class PrivateSGD(fedbench.Algorithm):
-    """Clients clip each example's gradient, and add noise for privacy."""
+    """Clients clip each example's gradient, and add noise for privacy.
+
+    A client with n examples has k = ceil(n / batch_size) steps in an epoch. Each step takes every
+    example with the chance 1/k, and divides the noisy sum by the expected batch size, n/k. Opacus
+    does the same, but rounds that size down.
+
+    Each example has its own pass through the model, so no layer can mix two of them.
+    """
 
     clip: Annotated[float, Field(gt=0), fedbench.Range(0.1, 10, log=True)] = 1.0
     noise_multiplier: Annotated[float, Field(ge=0)] = 1.0

@@ -35,7 +35,14 @@ def _sum_count(model: nn.Module) -> int:
     "fed3r", version=1, shares=["class statistics"], citation="Fanì et al., 2024, arXiv:2406.01116"
 )
 class Fed3R(fedbench.Algorithm):
-    """The server fits the classifier in one round, by ridge regression."""
+    """The server fits the classifier in one round, by ridge regression.
+
+    The regression is from the features to one-hot labels, and its result is that of pooled data. It
+    has neither the paper's random features nor its later fine-tuning.
+
+    As in its authors' code (Erosinho13/Fed3R, fed3r.py and configs/), `ridge` is 0.01, the bias is
+    penalised too, and each class's weights are scaled to length 1.
+    """
 
     ridge: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1e3, log=True)] = 0.01
     normalise: bool = True

@@ -10,6 +10,8 @@ class FedAdagrad(fedbench.Algorithm):
     """The server applies the mean update with the Adagrad optimiser.
 
     Buffers are only averaged.
+
+    It is `yogi` with v = v + d^2, where d is the mean update, as printed in its paper.
     """
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 0.01

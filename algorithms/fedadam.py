@@ -10,6 +10,9 @@ class FedAdam(fedbench.Algorithm):
     """The server applies the mean update with the Adam optimiser.
 
     Buffers are only averaged.
+
+    It is `yogi` with v = beta2 v + (1 - beta2) d^2, where d is the mean update. It follows the
+    algorithm printed in its paper. Its authors' code adds Adam's bias correction.
     """
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 0.01

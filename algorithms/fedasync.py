@@ -10,7 +10,17 @@ import fedbench
 
 @fedbench.algorithm("fedasync", version=1, citation="Xie et al., 2019, arXiv:1903.03934")
 class FedAsync(fedbench.Algorithm):
-    """The server mixes in each client's weights as soon as they arrive."""
+    """The server mixes in each client's weights as soon as they arrive.
+
+    The client's share of the mix, buffers included, is alpha / (1 + staleness)^staleness_power.
+    Clients add rho/2 times the squared distance from the weights that they received to the loss.
+
+    We read its authors' code (xcgoner/async_fl), and could not get the paper's full text. Here
+    staleness comes from the clock, where theirs is drawn up to a limit. Only their polynomial
+    weight is here, and its power is our choice. `alpha` and `rho` are those of their README's
+    example, but `alpha` is not halved in mid-run. The penalty passes through the optimiser, where
+    theirs moves the weights directly.
+    """
 
     alpha: Annotated[float, Field(gt=0, le=1), fedbench.Range(0.05, 1, log=True)] = 0.8
     staleness_power: Annotated[float, Field(ge=0), fedbench.Range(0, 1)] = 0.5

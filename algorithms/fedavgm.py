@@ -10,6 +10,9 @@ class FedAvgM(fedbench.Algorithm):
     """The server applies the mean update with momentum.
 
     Buffers are only averaged.
+
+    With the mean update d: v = beta v + d. The weights move by server_lr v, or with `nesterov` by
+    server_lr (d + beta v).
     """
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(0.03, 3, log=True)] = 1.0

@@ -8,7 +8,11 @@ import fedbench
 
 @fedbench.algorithm("fedbabu", version=1, citation="Oh et al., 2022, arXiv:2106.06042")
 class FedBABU(fedbench.Algorithm):
-    """The classifier is fixed in training; then each client fine-tunes."""
+    """The classifier is fixed in training; then each client fine-tunes.
+
+    In its authors' code (jhoon-oh/FedBABU, analysis.ipynb), clients fine-tune the whole model for 5
+    epochs.
+    """
 
     epochs: Annotated[int, Field(ge=1)] = 5
     lr_scale: Annotated[float, Field(gt=0), fedbench.Range(0.03, 3, log=True, per_client=True)] = (

@@ -12,6 +12,14 @@ class FedBuff(fedbench.Algorithm):
     """The server steps after a few replies, and waits for no others.
 
     By default, the buffer holds half of the clients that train at one time, and at most 10.
+
+    The weights move by server_lr times the mean of update / (1 + staleness)^staleness_power.
+
+    We read its authors' code (facebookresearch/FLSim, FedBuffAggregator), and could not get the
+    paper's full text. We take the buffer's weighted mean, and FLSim by default its sum. FLSim's
+    polynomial weight is 1 at a staleness that the user gives, and ours at 0. The power 0.5 is our
+    choice. FLSim starts clients at a given rate, and may draw one that is still away. Here a client
+    is idle while its reply waits in the buffer.
     """
 
     # It has no tuning range, since a larger buffer gains accuracy at a cost in time.

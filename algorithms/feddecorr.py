@@ -7,7 +7,11 @@ import fedbench
 
 @fedbench.algorithm("feddecorr", version=1, citation="Shi et al., 2023, arXiv:2210.00226")
 class FedDecorr(fedbench.Algorithm):
-    """Clients add a penalty on the correlation between features."""
+    """Clients add a penalty on the correlation between features.
+
+    The penalty is beta times the mean squared correlation. Unlike in its paper, it is scaled by
+    about the batch size, as in its public code.
+    """
 
     beta: Annotated[float, Field(ge=0), fedbench.Range(0.003, 1, log=True)] = 0.1
 

@@ -18,6 +18,11 @@ class FedDF(fedbench.Algorithm):
     """The server distils the clients' models into their mean.
 
     It uses its own unlabelled examples, and the mean of the clients' logits as the teacher.
+
+    The server starts from FedAvg's mean. It uses Adam, a cosine schedule and a clipped gradient for
+    a fixed number of steps. Its authors' code (epfml/federated-learning-public-code) takes up to
+    10,000, and stops on labelled validation data. Here the examples come from the study's own data,
+    and not from another dataset, and all clients have one architecture.
     """
 
     steps: Annotated[int, Field(ge=1), fedbench.Range(10, 1000, log=True)] = 100

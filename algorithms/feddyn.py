@@ -8,7 +8,15 @@ import fedbench
 
 @fedbench.algorithm("feddyn", version=1, citation="Acar et al., 2021, arXiv:2111.04263")
 class FedDyn(fedbench.Algorithm):
-    """Penalties move each client's optimum towards the global one."""
+    """Penalties move each client's optimum towards the global one.
+
+    A client adds alpha (its weights - the global weights) - g_k to each gradient, where g_k is its
+    state. Then g_k -= alpha update. The server takes the mean of the clients' weights, minus the
+    mean of all clients' g_k over alpha. This correction does not shrink with the learning rate.
+
+    Unlike its paper, it weights clients by their examples. It evaluates the corrected weights of
+    the paper's algorithm, where its authors' code evaluates the plain mean.
+    """
 
     alpha: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 0.01
 

@@ -10,7 +10,14 @@ import fedbench
 
 @fedbench.algorithm("fedexp", version=2, citation="Jhunjhunwala et al., 2023, arXiv:2301.09604")
 class FedExP(fedbench.Algorithm):
-    """The server takes a longer step when the clients' updates disagree."""
+    """The server takes a longer step when the clients' updates disagree.
+
+    The mean update d is multiplied by max(1, the mean of |update|^2 / (2 (|d|^2 + cohort size *
+    eps))). The mean of the last two global models is evaluated and saved.
+
+    This follows its authors' code (Divyansh03/FedExP, main.py), where eps is 0.001, and 0.1 for
+    EMNIST. There eps also shrinks by 0.4% a round, and here it is constant.
+    """
 
     eps: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 1e-3
 

@@ -8,7 +8,14 @@ import fedbench
 
 @fedbench.algorithm("fedlc", version=1, citation="Zhang et al., 2022, arXiv:2209.00189")
 class FedLC(fedbench.Algorithm):
-    """Clients adjust their loss for how few examples each class has."""
+    """Clients adjust their loss for how few examples each class has.
+
+    The loss subtracts tau / n^(1/4) from each logit, where n is the client's count of that class.
+
+    Unlike its paper, the softmax keeps the true class in its sum, as in FL-bench. n is at least
+    `min_count`, since a missing class would have an infinite margin. That is our choice: we found
+    no code by its authors.
+    """
 
     tau: Annotated[float, Field(ge=0), fedbench.Range(0.03, 10, log=True)] = 1.0
     # A count near 0 would take a missing class out of the softmax, and its logit out of training.

@@ -9,7 +9,14 @@ import fedbench
 
 @fedbench.algorithm("fednova", version=1, citation="Wang et al., 2020, arXiv:2007.07481")
 class FedNova(fedbench.Algorithm):
-    """Each update is scaled by how many steps its client took."""
+    """Each update is scaled by how many steps its client took.
+
+    The weights move by server_lr times the mean of a, times the mean of update / a. Here a is the
+    sum of the coefficients that a visit's gradients have in its update.
+
+    Unlike its paper, it allows for a changing learning rate. `fednova+fedprox` does not use the
+    paper's normaliser for proximal steps.
+    """
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(0.3, 3, log=True)] = 1.0
 

@@ -9,7 +9,11 @@ import fedbench
 
 @fedbench.algorithm("fedntd", version=1, citation="Lee et al., 2022, arXiv:2106.03097")
 class FedNTD(fedbench.Algorithm):
-    """Clients preserve the global model's view of the wrong classes."""
+    """Clients preserve the global model's view of the wrong classes.
+
+    The loss adds beta times the KL divergence from the global model's predictions, over the wrong
+    classes. Unlike in its paper, that model's BatchNorm uses batch statistics.
+    """
 
     beta: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0
     temperature: Annotated[float, Field(gt=0)] = 1.0

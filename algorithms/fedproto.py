@@ -21,7 +21,15 @@ def _size(model: nn.Module) -> int:
     citation="Tan et al., 2022, arXiv:2105.00243",
 )
 class FedProto(fedbench.Algorithm):
-    """Clients send each class's mean features in place of weights."""
+    """Clients send each class's mean features in place of weights.
+
+    A penalty pulls features towards the global prototypes. Each is the plain mean over the clients
+    that have the class. A client predicts the nearest prototype among its classes. Unlike in its
+    paper, prototypes are computed after training, and rows of missing classes are sent too.
+
+    In its authors' code (yuetan031/FedProto, lib/), `pull` is 1, and clients are not weighted.
+    Their README uses 0.1 for CIFAR-10.
+    """
 
     pull: Annotated[float, Field(ge=0), fedbench.Range(0.03, 10, log=True)] = 1.0
 

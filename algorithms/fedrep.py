@@ -8,7 +8,11 @@ import fedbench
 
 @fedbench.algorithm("fedrep", version=1, citation="Collins et al., 2021, arXiv:2102.07078")
 class FedRep(fedbench.Algorithm):
-    """Each client trains its own classifier, and then the shared layers."""
+    """Each client trains its own classifier, and then the shared layers.
+
+    Every FedRep experiment of its authors (lgcollins/FedRep, scripts/) trains the classifier for 10
+    epochs.
+    """
 
     head_epochs: Annotated[int, Field(ge=1)] = 10
 

@@ -14,7 +14,12 @@ def _head_size(model: nn.Module) -> int:
 
 @fedbench.algorithm("fedrod", version=1, citation="Chen and Chao, 2022, arXiv:2107.00778")
 class FedRoD(fedbench.Algorithm):
-    """Clients train with a balanced loss, and add their own classifier."""
+    """Clients train with a balanced loss, and add their own classifier.
+
+    The global model is trained with gamma log n added to its logits, where n is the client's count
+    of each class. The client's classifier is the paper's linear variant, with no bias, and is
+    trained by plain SGD.
+    """
 
     gamma: Annotated[float, Field(ge=0), fedbench.Range(0.25, 1)] = 1.0
     private_lr: Annotated[

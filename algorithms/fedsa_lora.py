@@ -5,7 +5,10 @@ import fedbench
 
 @fedbench.algorithm("fedsa-lora", version=1, citation="Guo et al., 2025, arXiv:2410.01463")
 class FedSALoRA(fedbench.Algorithm):
-    """Clients share LoRA's A, and each keeps its own B and classifier."""
+    """Clients share LoRA's A, and each keeps its own B and classifier.
+
+    Unlike its authors' code (Pengxin-Guo/FedSA-LoRA), it has no dropout in the adapters.
+    """
 
     # The authors' code keeps the classifier on the clients too.
     local_head: bool = True

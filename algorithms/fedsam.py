@@ -9,7 +9,11 @@ import fedbench
 
 @fedbench.algorithm("fedsam", version=1, citation="Qu et al., 2022, arXiv:2206.02618")
 class FedSAM(fedbench.Algorithm):
-    """Clients seek flat minima, by sharpness-aware steps."""
+    """Clients seek flat minima, by sharpness-aware steps.
+
+    Each step computes the gradient g, and then uses the gradient at the weights + rho g / |g|. Only
+    the first pass updates BatchNorm's statistics. In some implementations, the second does too.
+    """
 
     rho: Annotated[float, Field(ge=0), fedbench.Range(0.005, 0.5, log=True)] = 0.05
 

@@ -17,7 +17,14 @@ TOLERANCE = 1e-5  # The search ends at a step this short, beside the distance of
     citation="Pillutla et al., 2022, arXiv:1912.13445",
 )
 class GeometricMedian(fedbench.Algorithm):
-    """The server takes the point nearest to all the updates together."""
+    """The server takes the point nearest to all the updates together.
+
+    That point has the least weighted sum of distances. A distance counts as at least `eps`, and an
+    update that is not finite is left out.
+
+    As in its authors' code (krishnap25/tRFA), eps is 1e-5 and the search starts at the mean. They
+    stop after 4 iterations, since each costs them a secure sum. `iterations: 4` gives their rule.
+    """
 
     # With few iterations, the result lies between the mean and the median.
     iterations: Annotated[int, Field(ge=1), fedbench.Range(1, 100, log=True)] = 100

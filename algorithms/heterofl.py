@@ -51,7 +51,19 @@ def _moments(visit: fedbench.Visit) -> dict[str, Tensor]:
     "heterofl", version=1, shares=["class lists"], citation="Diao et al., 2021, arXiv:2010.01264"
 )
 class HeteroFL(fedbench.Algorithm):
-    """Weaker clients train narrower slices of the global model."""
+    """Weaker clients train narrower slices of the global model.
+
+    Each value is the mean over the clients that have it. `scale` divides hidden outputs by the
+    width in training. `mask` sets the logits of a client's missing classes to 0, and leaves their
+    rows out of its message.
+
+    Its authors' code is at
+    diaoenmao/HeteroFL-Computation-and-Communication-Efficient-Federated-Learning-for-Heterogeneous-Clients.
+    Their settings are `weighting: uniform` and `clip_norm: 1`. Here `scale` follows every hidden
+    layer, where their ResNet has it before each norm. BatchNorm's statistics are pooled from each
+    client's own batches, and not from mixed batches. Clients still send their running statistics,
+    which are not used. Transformers, GroupNorm and LayerNorm are not supported.
+    """
 
     # It has no tuning range, since wider clients gain accuracy at a cost in bytes and computation.
     widths: Annotated[tuple[Width, ...], AfterValidator(_widest_first)] = (1.0, 0.5, 0.25)

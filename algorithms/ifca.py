@@ -13,6 +13,11 @@ class IFCA(fedbench.Algorithm):
     """The server keeps several models; each client trains its best one.
 
     This is the paper's model averaging. A model that no client chose stays as it is.
+
+    Its authors' code (jichan3751/ifca) scores a client with the model that its test labels choose.
+    Here its training examples choose. They weight clients alike, which is `weighting: uniform`.
+    Here no layers are shared between the models, and a client that changes its model keeps its
+    momentum, unless `optimizer_state` is `reset`.
     """
 
     clusters: Annotated[int, Field(ge=2, le=256), fedbench.Range(2, 5)] = 2

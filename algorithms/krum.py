@@ -10,7 +10,11 @@ import fedbench
 
 @fedbench.algorithm("krum", version=1, citation="Blanchard et al., 2017, arXiv:1703.02757")
 class Krum(fedbench.Algorithm):
-    """The server takes the update that lies nearest to the others."""
+    """The server takes the update that lies nearest to the others.
+
+    An update's score is its squared distance to its (cohort size - faulty - 2) nearest neighbours.
+    The server takes the mean of the `keep` best.
+    """
 
     # These state a threat, so they have no tuning range.
     faulty: Annotated[int, Field(ge=0)] = 1

@@ -5,7 +5,10 @@ import fedbench
 
 @fedbench.algorithm("lg-fedavg", version=1, citation="Liang et al., 2020, arXiv:2001.01523")
 class LocalGlobal(fedbench.Algorithm):
-    """Each client keeps its own layers; only the classifier is averaged."""
+    """Each client keeps its own layers; only the classifier is averaged.
+
+    Unlike its paper, it has no first phase of FedAvg, and no ensemble for new clients.
+    """
 
     def check_setting(self, setting: fedbench.Setting) -> None:
         setting.require_trained("body", "classifier")

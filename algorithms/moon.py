@@ -12,6 +12,10 @@ class Moon(fedbench.Algorithm):
     """Clients keep their features near those of the global model.
 
     It adds no projection head, because that would change the architecture.
+
+    A contrastive loss pulls the classifier's input towards the global model's, and away from that
+    of the client's previous model. A client's first visit has no such loss. The two reference
+    models run without dropout, and their BatchNorm uses batch statistics.
     """
 
     mu: Annotated[float, Field(ge=0), fedbench.Range(0.1, 10, log=True)] = 1.0

@@ -9,7 +9,17 @@ import fedbench
 
 @fedbench.algorithm("pfedme", version=1, citation="Dinh et al., 2020, arXiv:2006.08848")
 class PFedMe(fedbench.Algorithm):
-    """Each step fits a personal model, and moves the weights towards it."""
+    """Each step fits a personal model, and moves the weights towards it.
+
+    On each batch, the personal model takes `inner_steps` steps down the loss plus pull/2 times its
+    squared distance from the client's weights. The recipe's optimiser then moves those weights. The
+    paper's step is plain SGD, which is `momentum: 0`. A client is scored by its latest personal
+    model, with the global buffers.
+
+    The defaults are those of its authors' code (CharlieDinh/pFedMe, main.py and README), and
+    `private_lr` is theirs for CIFAR-10. They train every client in each round, where here only the
+    cohort trains. Their personal model has a weight decay of 0.001, and ours has none.
+    """
 
     pull: Annotated[float, Field(gt=0), fedbench.Range(1, 30, log=True)] = 15.0
     inner_steps: Annotated[int, Field(ge=1)] = 5

@@ -17,7 +17,11 @@ def _loss(visit: fedbench.Visit) -> dict[str, Tensor]:
     "power-of-choice", version=1, shares=["losses"], citation="Cho et al., 2022, arXiv:2010.01243"
 )
 class PowerOfChoice(fedbench.Algorithm):
-    """The server asks clients for their loss, and trains the worst."""
+    """The server asks clients for their loss, and trains the worst.
+
+    It samples `factor` times the cohort size of clients, in proportion to their sizes. Those that
+    train are weighted by `train.weighting`, where the paper takes their unweighted mean.
+    """
 
     factor: Annotated[float, Field(ge=1), fedbench.Range(1, 10, log=True)] = 2.0
 

@@ -19,7 +19,16 @@ LEAST_LOSS = 1e-10  # Below q = 1, the curvature divides by the loss.
     citation="Li et al., 2020, arXiv:1905.10497",
 )
 class QFedAvg(fedbench.Algorithm):
-    """Clients with a higher loss count more, to even out their scores."""
+    """Clients with a higher loss count more, to even out their scores.
+
+    The weights move by the mean of F^q update, over the mean of F^q + q F^(q - 1) |update|^2 / lr.
+    F is a client's loss at the global weights, on all its examples. With q = 0 it is FedAvg.
+
+    The rule is that of its authors' code (litian96/fair_flearn, qffedavg.py), which chooses q for
+    each dataset. They sample clients by size. We sample uniformly, and weight by size. Under a
+    schedule, lr is the visit's mean rate. The paper has no momentum; with it, lr is divided by 1 -
+    momentum.
+    """
 
     # A larger q takes far shorter steps, and so needs a tuned learning rate.
     q: Annotated[float, Field(ge=0, le=20), fedbench.Range(0.001, 5, log=True)] = 1.0

@@ -11,7 +11,11 @@ BUCKET = 512  # This many values share a scale.
 
 @fedbench.algorithm("qsgd", version=1, citation="Alistarh et al., 2017, arXiv:1610.02132")
 class QSGD(fedbench.Algorithm):
-    """Clients round their updates to a few bits, to send less."""
+    """Clients round their updates to a few bits, to send less.
+
+    The rounding is stochastic, and each block of values is scaled by its largest magnitude. There
+    is no entropy coding. Buffers are sent whole, since a rounded variance could become negative.
+    """
 
     bits: Literal[2, 4, 8] = 4
 

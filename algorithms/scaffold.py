@@ -11,6 +11,12 @@ class Scaffold(fedbench.Algorithm):
     """Control variates correct each client's drift from the others.
 
     They are updated by the paper's option II.
+
+    A client adds c - c_k to each gradient, where c_k is its control variate and c is the mean over
+    all clients. Then c_k -= update / (the sum of the visit's learning rates) + c.
+
+    Unlike its paper, it allows for a changing learning rate, and weights clients by their examples.
+    For clients of equal size, that is the paper's rule.
     """
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(0.3, 3, log=True)] = 1.0

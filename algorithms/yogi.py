@@ -11,7 +11,12 @@ import fedbench
 class Yogi(fedbench.Algorithm):
     """The server applies the mean update with the Yogi optimiser.
 
-    It has no bias correction. Buffers are only averaged.
+    Buffers are only averaged.
+
+    With the mean update d: m = beta1 m + (1 - beta1) d, and v = v - (1 - beta2) d^2 sign(v - d^2).
+    The weights move by server_lr m / (sqrt(v) + tau). m starts at 0, and v at tau^2.
+
+    As printed in its paper, it has no bias correction. Its authors' code adds Adam's.
     """
 
     server_lr: Annotated[float, Field(gt=0), fedbench.Range(1e-3, 1, log=True)] = 0.01

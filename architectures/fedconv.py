@@ -4,7 +4,16 @@
 changes the design's depths until a variant has the compute of FedConv itself, so that comparisons
 are fair. `FedConv` then builds the network.
 
-Tensors are named as in the authors' checkpoints, so that those load as they are.
+Tensors are named as in the authors' checkpoints, so that those load as they are. FedConv's
+parameter counts and MACs equal those of their model.
+
+These are the stems. At `small` size, the first stride is halved, and Swin's kernel shrinks with it.
+
+    conv               3x3 stride 2, norm, 3x3 stride 2, norm, 1x1
+    resnet             7x7 stride 2, norm, activation, 3x3 max-pool stride 2
+    resnet-no-maxpool  7x7 stride 4, norm, activation
+    swin               4x4 stride 4, norm
+    swin-k5            5x5 stride 4, norm
 """
 
 import itertools
