@@ -1,6 +1,6 @@
 """Check on handwritten digits that each kind of algorithm does what its paper says.
 
-No option is tuned. docs/algorithms.md has the numbers.
+No option is tuned. docs/algorithms.md has some of the numbers.
 """
 
 import sys
