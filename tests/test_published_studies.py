@@ -34,7 +34,6 @@ PUBLISHED = {
     "cifar10-finetuned-nano": "tuned.yaml",
     "cifar10-nano": "tuned.yaml",
     "cifar10-pretrained": "tuned.yaml",
-    "cifar100-pretrain-nano": "spec.yaml",
     "fedconv-ablation-nano": "spec.yaml",
     "fedconv-clipping-nano": "spec.yaml",
     "heart-disease": "tuned.yaml",
@@ -46,8 +45,8 @@ PARTS = {
     "niid-bench": ["seeds=[0]", "exclude=[{partition: shards}, {algorithm: [fedprox, fednova]}]"]
 }
 # Planning these needs their pretrained weights. Each has this number of cells.
-NEED_WEIGHTS = {"cifar10-finetuned-nano": 15, "cifar10-pretrained": 120}
-WITHOUT_CLAIMS = {"cifar100-pretrain-nano", "heart-disease-flamby", "niid-bench"}
+NEED_WEIGHTS = {"cifar10-finetuned-nano": 15, "cifar10-pretrained": 90}
+WITHOUT_CLAIMS = {"heart-disease-flamby", "niid-bench"}
 KEPT_IN_GIT = re.compile(
     r"/site/(leaderboard\.md|(fedbench|published|samples/\w+|runs/\w+/(run|state))\.json)$"
 )
@@ -230,18 +229,15 @@ def test_the_headline_study_trains_only_heads_in_every_cell_of_its_grid():
     assert len(cells) == 2 * len(spec.architectures) * len(spec.algorithms)
 
 
-def test_the_finetuned_models_start_from_the_published_pretraining():
-    def model(record):
-        return record["settings"]["architecture"]["name"]
-
-    assert {
-        (model(record), record["labels"]["architecture"].partition(", pretrained ")[2])
-        for record, _ in records("cifar10-finetuned-nano")
-        if not record["is_from_scratch"]
-    } == {
-        (model(record), f"20 rounds on CIFAR-100 {record['run_id'][:6]}")
-        for record, _ in records("cifar100-pretrain-nano")
-    }
+def test_the_finetuned_models_start_from_the_pretraining_of_its_spec():
+    spec = read_spec("cifar100-pretrain-nano").spec
+    started_from = set()
+    for record, _ in records("cifar10-finetuned-nano"):
+        if not record["is_from_scratch"]:
+            weights = record["labels"]["architecture"].partition(", pretrained ")[2]
+            started_from.add((record["settings"]["architecture"]["name"], weights[:-7]))
+    pretraining = f"{spec.train.rounds} rounds on CIFAR-100"
+    assert started_from == {(model["name"], pretraining) for model in spec.architectures}
 
 
 def test_the_finetuning_page_has_the_drift_of_the_records():

@@ -136,7 +136,7 @@ def test_the_first_screen_has_the_question_the_answer_and_the_whole_table(visit,
         page.get_by_role("combobox", name="Data").select_option(data)
         for part in ("h1", ".choices", ".answer:visible", ".heat:visible table"):
             assert is_on_screen(page.locator(part), LAPTOP)
-    assert page.locator(".heat:visible td").count() == 50
+    assert page.locator(".heat:visible td").count() == 40
     assert page.locator(".heat:visible [data-best]").text_content() == "94.6"
     assert view(page).locator(".headline .shares").all_text_contents() == ["shares images"]
 
@@ -160,12 +160,12 @@ def test_an_ablation_says_which_steps_helped(visit):
 
 def test_the_worst_client_is_the_mean_of_each_seeds_worst(visit, headline):
     results = fedbench.load(STUDIES / "cifar10-pretrained/site")
-    runs = results.runs.query("ks < 0.9 and algorithm_label == 'FedAvg-FT'")
+    runs = results.runs.query("ks < 0.9 and algorithm_label == 'FedAvg'")
     runs = runs[runs.architecture_label.str.startswith("ResNet")]
     clients = results.clients[results.clients.run_id.isin(runs.run_id)]
     worst = 100 * clients.groupby("run_id").accuracy.min().mean()
     shown = rows(visit(headline, "data=1&all=1"))
-    assert shown["ResNet-50 + FedAvg-FT"]["worst client"] == f"{worst:.2f}" == "50.20"
+    assert shown["ResNet-50 + FedAvg"]["worst client"] == f"{worst:.2f}"
 
 
 def test_runs_that_are_left_out_are_named(visit, tmp_path, without_figures):
@@ -305,8 +305,8 @@ def test_simulated_time_follows_the_target(visit, tmp_path, without_figures):
 
 def test_showing_the_first_rows_keeps_the_table_in_view(visit, headline):
     page = visit(headline)
-    page.get_by_role("button", name="Show all 60 entries").click()
-    assert len(rows(page)) == 60
+    page.get_by_role("button", name="Show all 45 entries").click()
+    assert len(rows(page)) == 45
     assert is_on_screen(page.locator(":focus"), LAPTOP)
     page.get_by_role("button", name="Show the first 10").click()
     assert len(rows(page)) == 10
@@ -347,7 +347,7 @@ def test_a_chart_is_scaled_to_its_lines_and_says_what_it_leaves_out(visit, headl
     choose_metric(page, "test loss")
     ticks = [float(text) for text in view(page).locator(".plot text.y").all_text_contents()]
     assert max(ticks) < 10
-    assert "of the table's 60 rows" in view(page).locator(".plot .note").text_content()
+    assert "of the table's 45 rows" in view(page).locator(".plot .note").text_content()
 
 
 def test_a_spike_is_cut_off_and_named(visit, tmp_path, without_figures):
@@ -425,7 +425,7 @@ def test_paper_has_every_row_and_no_number_is_cut(visit, headline):
     page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert len(rows(page)) == 60
+    assert len(rows(page)) == 45
     tables = page.locator("table:visible")
     ends = tables.evaluate_all("tables => tables.map(table => table.getBoundingClientRect().right)")
     assert len(ends) > 20

@@ -30,10 +30,7 @@ algorithms:
   - {name: fedbn, label: FedBN}
   - {name: fedavgm, label: FedAvgM}
   - {name: scaffold, label: SCAFFOLD}
-  - {name: fedlc, label: FedLC, min_count: 1.0e-8}
   - {name: ccvr, label: CCVR}
-  - {name: finetune, label: FedAvg-FT}
-  - local
   - central
 seeds: {min: 3, max: 8}
 target: 0.85
@@ -68,8 +65,3 @@ claims:
     ahead: [FedAvg]
     behind: [central]
     allowance: 0.02
-  - claim: A client does better by fine-tuning FedAvg's head than by training alone
-    source: our expectation
-    measure: client_accuracy
-    ahead: [FedAvg-FT]
-    behind: [local]

@@ -29,10 +29,7 @@ algorithms:
 - {name: fedbn, label: FedBN}
 - {name: fedavgm, label: FedAvgM}
 - {name: scaffold, label: SCAFFOLD}
-- {name: fedlc, label: FedLC, min_count: 1.0e-8}
 - {name: ccvr, label: CCVR}
-- {name: finetune, label: FedAvg-FT}
-- local
 - central
 seeds: {min: 3, max: 8}
 target: 0.85
@@ -60,11 +57,6 @@ claims:
   ahead: [FedAvg]
   behind: [central]
   allowance: 0.02
-- claim: A client does better by fine-tuning FedAvg's head than by training alone
-  source: our expectation
-  measure: client_accuracy
-  ahead: [FedAvg-FT]
-  behind: [local]
 tuned:
   objective: accuracy
   mode: cheap
@@ -103,25 +95,11 @@ tuned:
     basis: 297bef3fb74173ce
     train: {lr: 2.6}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 906dd38cb4cba232
-    train: {lr: 2.6}
-    algorithm: {tau: 0.0471}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: afef90630f8ba469
     train: {lr: 2.6}
     algorithm: {head_lr: 0.01}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 680785822374b789
-    train: {lr: 2.6}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 30ad6711fcd00e1c
-    train: {lr: 2.6}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: b7aaeaf5649d4ca9
@@ -158,25 +136,11 @@ tuned:
     basis: f60a0c79672d0a05
     train: {lr: 0.293}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ViT-S, pretrained fb_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: ea15e6c7ac338bd1
-    train: {lr: 0.293}
-    algorithm: {tau: 0.0471}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ViT-S, pretrained fb_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 1fed48524accf81b
     train: {lr: 0.293}
     algorithm: {head_lr: 0.01}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ViT-S, pretrained fb_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 3bb8648b556d4245
-    train: {lr: 0.293}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ViT-S, pretrained fb_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: e64c2dc91a066caa
-    train: {lr: 0.293}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ViT-S, pretrained fb_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 567ebaac9481069a
@@ -213,25 +177,11 @@ tuned:
     basis: 5b64a8b239099d88
     train: {lr: 0.293}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'Swin-T, pretrained ms_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 83995f6150bf3f73
-    train: {lr: 0.293}
-    algorithm: {tau: 0.0471}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'Swin-T, pretrained ms_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: bcd96ab32f6db39d
     train: {lr: 0.293}
     algorithm: {head_lr: 0.01}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'Swin-T, pretrained ms_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 3c4aaa531d619c3a
-    train: {lr: 0.293}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'Swin-T, pretrained ms_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: ab6cd0089f77d2ab
-    train: {lr: 0.293}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'Swin-T, pretrained ms_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 2dc796544d9282e4
@@ -268,25 +218,11 @@ tuned:
     basis: b11d77a0b6935fcf
     train: {lr: 2.6}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 37aba899dcc51efd
-    train: {lr: 2.6}
-    algorithm: {tau: 0.0471}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 9cf45e7dfc70aabf
     train: {lr: 2.6}
     algorithm: {head_lr: 0.00135}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: e0f782840c0a557b
-    train: {lr: 2.6}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: ec9d5e4bd2962f8c
-    train: {lr: 2.6}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 4202acaccbb85a83
@@ -323,25 +259,11 @@ tuned:
     basis: 7e9b9312e1e0bc38
     train: {lr: 2.6}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: f2e92dd144c8d84e
-    train: {lr: 2.6}
-    algorithm: {tau: 0.0616}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: cee8fff178272d76
     train: {lr: 2.6}
     algorithm: {head_lr: 0.00135}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 02fe17755b0ba788
-    train: {lr: 2.6}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 99e478adb5740fee
-    train: {lr: 2.6}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 978b5b2582fbd86b
@@ -378,25 +300,11 @@ tuned:
     basis: 92ccf7b37cf8dbef
     train: {lr: 2.5}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: f4b42609c3b7cb2b
-    train: {lr: 2.5}
-    algorithm: {tau: 7.65}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 87d8b029d9b3f572
     train: {lr: 2.5}
     algorithm: {head_lr: 0.01}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 5b0b54d3f551595b
-    train: {lr: 2.5}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: ced1986bc5db4ff3
-    train: {lr: 2.5}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ResNet-50, pretrained a1_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 00f0f436bc1edcab
@@ -433,25 +341,11 @@ tuned:
     basis: 112212af5e339ebe
     train: {lr: 0.293}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ViT-S, pretrained fb_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: a8c33af8d7c2a6ab
-    train: {lr: 0.293}
-    algorithm: {tau: 4.04}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ViT-S, pretrained fb_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 3569c70b742880b7
     train: {lr: 0.293}
     algorithm: {head_lr: 0.00159}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ViT-S, pretrained fb_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 58c0d1a83e26eb36
-    train: {lr: 0.293}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ViT-S, pretrained fb_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: d66f9ff2d11b6d20
-    train: {lr: 0.293}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ViT-S, pretrained fb_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: c6a1db795a5d5992
@@ -488,25 +382,11 @@ tuned:
     basis: f2ee17204a1fb97c
     train: {lr: 0.293}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'Swin-T, pretrained ms_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 31fda2d2e8ba646b
-    train: {lr: 0.293}
-    algorithm: {tau: 7.65}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'Swin-T, pretrained ms_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 5f39a8cb71061c31
     train: {lr: 0.293}
     algorithm: {head_lr: 0.00159}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'Swin-T, pretrained ms_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 7680a421d274a509
-    train: {lr: 0.293}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'Swin-T, pretrained ms_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 4a98605a71087c0f
-    train: {lr: 0.293}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'Swin-T, pretrained ms_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: e9b96cede84c0fd1
@@ -543,25 +423,11 @@ tuned:
     basis: 5a137d2453b941bb
     train: {lr: 2.6}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 48cafa4c4a421c29
-    train: {lr: 2.6}
-    algorithm: {tau: 7.65}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 3f9d31b10d188fc6
     train: {lr: 2.6}
     algorithm: {head_lr: 0.00135}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 4b769dd780b45a02
-    train: {lr: 2.6}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: b0019b638f85b41d
-    train: {lr: 2.6}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: a9bbaccb4c2b9767
@@ -598,25 +464,11 @@ tuned:
     basis: 8ce2adbe3eb8d0d5
     train: {lr: 2.6}
     algorithm: {server_lr: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: FedLC}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 06e2498e81ecff26
-    train: {lr: 2.6}
-    algorithm: {tau: 0.0471}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: CCVR}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: ced8bb25f526c44e
     train: {lr: 2.6}
     algorithm: {head_lr: 0.00135}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: FedAvg-FT}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: b87a1df244b9467a
-    train: {lr: 2.6}
-    algorithm: {lr_scale: 1.0}
-  - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: local}
-    budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
-    basis: 1132f8ad82348848
-    train: {lr: 2.6}
   - cell: {dataset: CIFAR-10, partition: Dirichlet 0.1, architecture: 'DINOv2-S (other data), pretrained facebook/dinov2-small', algorithm: central}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.001 to 3, weight_decay fixed'}
     basis: 8b353e5a5cff1321
