@@ -39,6 +39,14 @@ def test_a_trigger_leaves_no_features_to_compute(spec, start):
     assert estimated(spec(architectures=architectures, scenarios=[BACKDOOR])).feature_images == 0
 
 
+def test_datasets_share_the_features_of_their_images(spec, start):
+    data = {"name": "npz", "path": "data.npz"}
+    datasets = [data, data | {"label": "unseen", "test_client": "each"}]
+    architectures = [FROM_START[0] | {"trainable": "head"}]
+    costs = estimated(spec(architectures=architectures, datasets=datasets, seeds=[0, 1]))
+    assert costs.feature_images == 90
+
+
 def test_tables():
     rows = [[row * 0.37 % 5, "abc"[row % 3], row % 2, "wxyz"[row // 30]] for row in range(120)]
     pd.DataFrame(rows, columns=["age", "ward", "ill", "site"]).to_csv("rows.csv", index=False)

@@ -6,6 +6,7 @@ run has left, multiplies them by those costs, and divides the sum among the core
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import NamedTuple
@@ -109,10 +110,18 @@ def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
     result.disk = sweep.output.checkpoint_bytes(sweep.missing, sweep.workers)
     result.disk += _stored_bytes(sweep.missing)
 
+    # A backbone's cache finds an image by its content, so datasets share what they have in common.
+    counted_by_backbone: dict[object, set[int]] = defaultdict(set)
     for run, probed in runs_with_features.values():
         assert probed.features_folder
         hashes = needed_hashes(run.data, run.train)
-        images = len(FeatureCache(probed.features_folder, hashes).missing(hashes))
+        positions = FeatureCache(probed.features_folder, hashes).missing(hashes)
+        # One probe serves all seeds, though each draws its own random backbone.
+        seed = run.record.training_seed if run.model.is_from_scratch else None
+        counted = counted_by_backbone[probed.features_folder, seed]
+        new_hashes = set(hashes[positions].tolist()) - counted
+        counted.update(new_hashes)
+        images = len(new_hashes)
         result.feature_images += images
         result.seconds += images * probed.costs.feature_image / slots
         result.disk += images * probed.costs.feature_bytes
