@@ -564,3 +564,18 @@ def test_absent_classes_with_several_labels_an_image():
     untrained, untested = map(str, findings(data))
     assert re.search("no training image: 1 .*'c'", untrained)
     assert re.search("no test image: 1 .*'a'", untested)
+
+
+@pytest.mark.parametrize(("kind", "is_noted"), [("mask", 1), ("inverted mask", 1), ("drawing", 0)])
+def test_masks_among_photographs_are_noted_and_drawings_are_not(kind, is_noted):
+    pixels = np.random.default_rng(0).integers(1, 255, (40, 32, 32, 3), np.uint8)
+    for row, image in enumerate(pixels[:10]):
+        image[:] = 0 if kind == "mask" else 255
+        if kind == "drawing":
+            image[row, :30] = 120
+            image[row, :3] = 0
+        else:
+            image[row : row + 6, :6] = 255 - image[0, -1]
+    labels = np.arange(40) % 2
+    data = fedbench.Dataset(pixels[:30], labels[:30], pixels[30:], labels[30:])
+    assert sum("as masks are: 10 of the 40" in note for note in audit(data)) == is_noted

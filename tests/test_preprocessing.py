@@ -8,12 +8,14 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import CLASSES
+from helpers import CLASSES, save_hospitals
 from PIL import Image
 from timm.data import create_transform, resolve_data_config
 
 import fedbench
 from fedbench.data import image_reading
+from fedbench.experiments.planning.planner import plan
+from fedbench.spec.source import read_spec
 from fedbench.tasks.augment import geometry
 from fedbench.tools.export.predict import prepare
 
@@ -176,3 +178,32 @@ def test_a_resized_crop_has_pillows_filter(interpolation, side):
     region = Image.fromarray(PIXELS[0]).crop((3, 2, 16, 17))
     expected = region.resize((side, side), Image.Resampling[interpolation.upper()])
     assert 255 * cropped.numpy() == pytest.approx(np.asarray(expected), abs=1.5)
+
+
+def test_notes_before_training_are_said_once(spec, capsys):
+    save_hospitals()
+    with np.load("data.npz") as stored:
+        arrays = dict(stored)
+    for name in ("x_train", "x_test"):
+        arrays[name] = arrays[name] // 10  # Each held-out client's audit finds them nearly black.
+    np.savez("data.npz", **arrays)
+    entries = []
+    for label in "ABC":
+        entries.append(save_timm(label, input_size=[3, 32, 32], crop_pct=0.8) | {"label": label})
+    data = {"name": "npz", "path": "data.npz", "label": "scans", "test_client": "each"}
+    plan(read_spec(spec(datasets=[data], architectures=entries)), dry=True)
+    lines = capsys.readouterr().err.splitlines()
+    (edges,) = [line for line in lines if "edges" in line]
+    assert edges.startswith("note: A, B and C see no image's edges")
+    (dark,) = [line for line in lines if "Nearly black" in line]
+    assert dark.startswith("note: scans: ")
+    assert sum(" takes " in line for line in lines) == 3
+
+
+def test_a_piped_log_has_no_progress_bar(capfd):
+    from transformers import ConvNextImageProcessor
+
+    entry = save_transformer(ConvNextImageProcessor())
+    capfd.readouterr()
+    fedbench.create_model(**entry, num_classes=CLASSES, pretrained=True)
+    assert "Loading weights" not in capfd.readouterr().err

@@ -125,6 +125,9 @@ def _black_and_white_images(data: Dataset, sample: Indices, images: list[Pixels]
     black = np.array([_share(image, 0) for image in images])
     white = np.array([_share(image, 255) for image in images])
     is_mask = (black > 0) & (white > 0) & (black + white > 0.95)
+    # A drawing on white paper has thin lines, which are more grey than black. A mask is solid.
+    grey = 1 - black - white
+    is_mask &= ~((white > black) & (grey > black))
     # Handwriting is nearly all black and white too, but then so are the other images.
     if 0.1 <= is_mask.mean() <= 0.9 and np.median((black + white)[~is_mask]) < 0.5:
         yield (

@@ -5,6 +5,7 @@ in `config.name_or_path`. A `TextClassifier` has those of its encoder. The libra
 and reads them.
 """
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -158,12 +159,17 @@ def _load_in_transformers(model: Any, name: str | None, **source: Any) -> Tensor
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # `fit` judges what is missing.
+    hides_bars = logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hides_bars:
+        logging.disable_progress_bar()
     try:
         loaded, report = type(model).from_pretrained(
             name, output_loading_info=True, ignore_mismatched_sizes=True, **source
         )
     finally:
         logging.set_verbosity(verbosity)
+        if hides_bars:
+            logging.enable_progress_bar()
     # transformers draws these tensors at random, and they must not pass for pretrained.
     drawn = set(report["missing_keys"])
     drawn.update(key for key, *_ in report["mismatched_keys"])

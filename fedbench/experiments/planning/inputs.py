@@ -4,6 +4,8 @@ Many runs share each of them, and they are slow to make. So `Inputs` makes each 
 asked for, and keeps it. A `Choice` is one entry of the spec, with its options.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -145,18 +147,37 @@ class Inputs:
         return LeftOut(client=clients_meant(whole, test_client)[0], data=data_digest)
 
     def audit(self, choice: Choice) -> list[Finding]:
-        """Return the audit's findings on a dataset, and print each. This decodes image files."""
+        """Return the audit's findings on a dataset. This decodes image files."""
         key = _cache_key(choice)
         if key not in self._findings:
             data = self.dataset(choice)
             with at(*choice.key):
                 self._findings[key] = list(findings(data))
-            for note in self._findings[key]:
-                line = f"{choice.label}: {note}"
-                if line not in self._printed:  # Folds have most findings in common.
-                    self._printed.add(line)
-                    inform(line)
         return self._findings[key]
+
+    def tell_findings(self, written: Choice, expanded: Sequence[Choice]) -> None:
+        """Print what the audits found. What all folds or held-out clients share is said once."""
+        audited = [choice for choice in expanded if _cache_key(choice) in self._findings]
+        labels_by_note: dict[Finding, list[str]] = defaultdict(list)
+        pixel_notes: list[Finding] = []
+        for choice in audited:
+            notes = self._findings[_cache_key(choice)]
+            # They all have the same images, and their counts differ only by the sample.
+            pixel_notes = pixel_notes or [note for note in notes if note.kind == "pixels"]
+            for note in notes:
+                if note.kind != "pixels":
+                    labels_by_note[note].append(choice.label)
+
+        shared_label = audited[0].label if len(audited) == 1 else written.label
+        lines = []
+        for note, labels in labels_by_note.items():
+            named = [shared_label] if len(labels) >= len(audited) else labels
+            lines += [f"{label}: {note}" for label in named]
+        lines += [f"{shared_label}: {note}" for note in pixel_notes]
+        for line in lines:
+            if line not in self._printed:  # A tuned spec is planned twice.
+                self._printed.add(line)
+                inform(line)
 
     def seen_test_images(self, choice: Choice, model: PlannedModel, data: Dataset) -> list[str]:
         """Refuse weights that were trained on the test images or, if allowed, describe that."""
@@ -242,7 +263,8 @@ class Inputs:
             )
             try:
                 with at(*choice.key):
-                    self._models[key] = plan_model(model_spec, choice.pretrained, self._paths)
+                    model = plan_model(model_spec, choice.pretrained, self._paths)
+                self._models[key] = replace(model, printed_lines=self._printed)
             except MissingInput as missing:
                 self._missing_models[key] = missing.problem
                 raise MissingInput(missing.problem) from None

@@ -10,7 +10,7 @@ them, and a real sweep refuses to start.
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from fedbench.data.findings import Finding
 from fedbench.engine.setup import Scoring
 from fedbench.experiments.planning.cell_spec import CellSpecs
 from fedbench.experiments.planning.inputs import Inputs, PlannedPartition
+from fedbench.experiments.planning.model_plan import CROPS_EDGES, note_on_edges
 from fedbench.experiments.planning.run_settings import PlannedRun, labels_of, plan_run
 from fedbench.experiments.planning.scenario_plan import check_attack_metric, plan_scenario
 from fedbench.experiments.planning.tuned_values import TunedValues
@@ -98,6 +99,13 @@ def planning(source: SpecSource) -> Iterator[None]:
         yield
 
 
+def _tell_of_crops(runs: Sequence[PlannedRun]) -> None:
+    cropping = [run for run in runs if CROPS_EDGES in run.model.notes(run.cell.train)]
+    labels = list(dict.fromkeys(run.cell.architecture.label for run in cropping))
+    if labels:
+        inform(note_on_edges(labels))
+
+
 class _Planner:
     def __init__(self, source: SpecSource, inputs: Inputs, dry: bool) -> None:
         self._source = source
@@ -121,6 +129,7 @@ class _Planner:
         self._tuned.refuse_changed_source()
         planned = self.plan_runs()
         self._cells.report_unused()
+        _tell_of_crops(planned.runs)
         if not planned.waiting:
             self._tuned.check_fit()
         if any(run.train.warmup_rounds >= run.train.rounds for run in planned.runs):
@@ -130,8 +139,12 @@ class _Planner:
     def plan_runs(self) -> Plan:
         """Plan without the notes on the spec, which a second plan of it would repeat."""
         for written_dataset in self._cells.datasets:
-            for dataset in self._inputs.expanded(written_dataset):
-                self._add_dataset(dataset)
+            datasets = self._inputs.expanded(written_dataset)
+            try:
+                for dataset in datasets:
+                    self._add_dataset(dataset)
+            finally:  # A finding may explain a refusal.
+                self._inputs.tell_findings(written_dataset, datasets)
         runs = self._plan.runs
         if not (runs or self._plan.waiting):
             raise InputError("leaves no run to train; remove some of it", "exclude")

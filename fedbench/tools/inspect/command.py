@@ -94,8 +94,13 @@ class Inspection:
         if name.casefold() in datasets:
             written = assign_all({"name": name}, assignments)
             inputs = Inputs(Paths())
-            for dataset in _all_datasets(inputs, expand("dataset", written, (), registry, Paths())):
-                self._add_partition(inputs, dataset, seed=0, recipe=Train())
+            for choice in expand("dataset", written, (), registry, Paths()):
+                expanded = inputs.expanded(choice)
+                for dataset in expanded:
+                    inputs.audit(dataset)
+                inputs.tell_findings(choice, expanded)
+                for dataset in expanded:
+                    self._add_partition(inputs, dataset, seed=0, recipe=Train())
         elif name.casefold() in architectures:
             written = assign_all({"name": name}, assignments)
             for architecture in expand("architecture", written, (), registry, Paths()):
@@ -147,7 +152,6 @@ class Inspection:
         if self.image_size:
             recipe = recipe.model_copy(update={"image_size": self.image_size})
         data = inputs.dataset(dataset)
-        inputs.audit(dataset)  # This prints each finding, once.
         partition = partition_of(dataset, data.client_train is not None)
         split = inputs.split(dataset, partition, seed)
         name = f"{dataset.label} on {partition.label}"
