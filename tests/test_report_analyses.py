@@ -1,7 +1,7 @@
 """The tables that say whether a difference is real, and what lies behind it."""
 
 import pytest
-from stored import store
+from stored import store, store_seeds
 
 import fedbench
 from fedbench.spec.labels import WeightsLabel
@@ -110,6 +110,22 @@ def test_central_is_known_as_a_reference_by_what_it_does(sweep, leaderboard):
     verdicts = fedbench.load("out").table("ranking").verdict
     assert dict(verdicts) == {"fedavg": "best", "central": "reference"}
     assert "central (not federated)" in leaderboard()
+
+
+def test_pooled_data_shows_nothing_sent(leaderboard):
+    store_seeds({"net": [0.95] * 2}, algorithm="fedavg")
+    store_seeds({"net": [0.95] * 2}, algorithm="central", state={"clients": 1})
+    results = fedbench.load("out")
+    tables = {"ranking": ["TMS", "bytes"], "entries": ["TMS", "sent"], "traffic": ["up", "down"]}
+    for name, costs in tables.items():
+        table = results.table(name)[costs]
+        assert not any(table.filter(like="central", axis=0).iloc[0])
+        assert all(table.loc["fedavg"])
+    entries = {entry["algorithm"]: entry for entry in leaderboard("json")["entries"]}
+    costs = ["tms", "bytes_to_target", "bytes_up", "bytes_down"]
+    assert [entries["central"][cost] for cost in costs] == [None] * 4
+    assert [entries["fedavg"][cost] for cost in costs] == [1000, 8000, 4000, 4000]
+    assert "not recorded" not in leaderboard("markdown", "--table", "all", "--bandwidth", "10")
 
 
 def test_variation_and_means_use_the_whole_part_of_the_table():

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 import fedbench
 from fedbench.engine.federation import Federation
+from fedbench.metrics.catalog import Metric
 from fedbench.metrics.means import MeanPredictions
 from fedbench.tasks.modality import Arrays, Preprocessor
 
@@ -152,6 +153,7 @@ def test_results_are_right_and_need_no_plug_in(sweep, leaderboard, cli):
     page = leaderboard("markdown", "--table", "all")
     assert f"{guess:.3f}"[:-1] in page
     assert "accuracy" not in page.casefold()
+    assert "Mae" not in page
     assert "(all)" in leaderboard("markdown", "--by", "client")
     assert cli("leaderboard", "out", "--by", "client", "--metric", "r2").exit_code == 2
     assert cli("leaderboard", "out", "--metric", "auroc").exit_code == 2
@@ -366,3 +368,18 @@ def test_an_export_gives_the_runs_answers(sweep, cli):
     printed = run_python("model/predict.py", "visit.npy").stdout
     answer = results.predictions(run_id).answer[0]
     assert float(printed.split(",")[1]) == pytest.approx(answer, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("value", "margin", "text"),
+    [
+        (0.123456, 0.01234, "0.1235 ± 0.0123"),
+        (12.3456, 1.2345, "12.35 ± 1.23"),
+        (1234.567, 23.456, "1235 ± 23"),
+        (1234.567, 0.2345, "1234.57 ± 0.23"),
+        (-54321.9, 1234.5678, "-54322 ± 1235"),
+        (1.23456e-5, 0, "1.235e-05 ± 0"),
+    ],
+)
+def test_an_authors_metric_has_digits_that_suit_its_size(value, margin, text):
+    assert Metric(name="mae", title="mae", is_percent=False).with_margin(value, margin) == text

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from fedbench.metrics.operating_points import OperatingPoint
 from fedbench.utils.errors import InputError, unknown
+from fedbench.utils.text import capitalised
 
 LOGGED = "logged "  # What an algorithm logs has this before its name in a curve.
 
@@ -85,6 +86,16 @@ class Metric(BaseModel, frozen=True):
         return is_built_in and (self.name in OF_CLIENTS or self.name.startswith(OWN_DATA))
 
     @property
+    def is_of_worst_clients(self) -> bool:
+        return self.is_of_clients and self.name in _TITLES_UNDER_FOLDS
+
+    @property
+    def is_named_by_author(self) -> bool:
+        """Whether a plug-in or a task named it. Its values may then have any size."""
+        metric = self.of_each_client or self
+        return bool(metric.version or metric.logged or metric.is_of_task)
+
+    @property
     def operating_point(self) -> OperatingPoint | None:
         """The point of the ROC curve that it scores, as `sensitivity@0.9` does."""
         if self.version or "@" not in self.name:
@@ -115,6 +126,10 @@ class Metric(BaseModel, frozen=True):
             return f"{self.title} ({direction} is better)"
         return self.title
 
+    def opening(self, text: str) -> str:
+        """Start a sentence with its title or heading. An author's spelling is kept."""
+        return text if self.is_named_by_author else capitalised(text)
+
     @property
     def class_name(self) -> str | None:
         """The class that it is about, as in `sensitivity:tumour`."""
@@ -129,10 +144,19 @@ class Metric(BaseModel, frozen=True):
             return ""
         if self.is_percent:
             return f"{100 * value:z.2f}"
-        has_any_size = self.logged or self.is_of_task
-        if has_any_size and not 0.01 <= abs(value) < 1e6:
+        if not self.is_named_by_author:
+            return f"{value:z.4f}"
+        if not _is_of_plain_size(value):
             return f"{value:z.4g}"
-        return f"{value:z.4f}"
+        return f"{value:z.{_decimals(value, digits=4)}f}"
+
+    def with_margin(self, value: float, margin: float) -> str:
+        """Both get the same decimals, which are enough to show two digits of the margin."""
+        are_plain = _is_of_plain_size(value) and _is_of_plain_size(margin)
+        if self.is_percent or not (self.is_named_by_author and are_plain):
+            return f"{self.number(value)} ± {self.number(margin)}"
+        decimals = max(_decimals(value, digits=4), _decimals(margin, digits=2))
+        return f"{value:z.{decimals}f} ± {margin:.{decimals}f}"
 
     def text(self, value: float) -> str:
         unit = "%" if self.is_percent else ""
@@ -186,6 +210,22 @@ class Metric(BaseModel, frozen=True):
             return self
         return self.model_copy(update={"title": f"{self.title} for {finding}"})
 
+    def for_folds(self, folds: int | None) -> "Metric":
+        """Tell it from a ranking's "worst client", which averages each client's folds first."""
+        if not (folds and self.is_of_worst_clients):
+            return self
+        return self.model_copy(update={"title": _TITLES_UNDER_FOLDS[self.name]})
+
+
+def _is_of_plain_size(value: float) -> bool:
+    return 0.01 <= abs(value) < 1e6
+
+
+def _decimals(value: float, digits: int) -> int:
+    """Return the decimals that show so many digits of a value, from none to four."""
+    whole_digits = math.floor(math.log10(abs(value))) + 1
+    return min(max(digits - whole_digits, 0), 4)
+
 
 BUILT_IN = {
     metric.name: metric
@@ -210,6 +250,10 @@ AVERAGE_PRECISION = BUILT_IN["average_precision"]
 # Only a run whose attack has a goal records it.
 ATTACK_SUCCESS = Metric(name="attack_success", title="attack success", higher_is_better=False)
 OF_CLIENTS = ("client_accuracy", "worst_tenth_accuracy", "worst_client_accuracy")
+_TITLES_UNDER_FOLDS = {
+    "worst_tenth_accuracy": "accuracy of each fold's worst tenth of clients",
+    "worst_client_accuracy": "accuracy of each fold's worst client",
+}
 OWN_DATA = "own data "
 _ON_OWN = " on each client's own data"
 PER_CLASS = ("sensitivity", "specificity")

@@ -10,7 +10,7 @@ from fedbench.metrics.catalog import ACCURACY, ATTACK_SUCCESS
 from fedbench.report import columns
 from fedbench.report.leaderboards import Leaderboard
 from fedbench.report.names import ENTRY_KINDS, OTHER_KIND, tag_of
-from fedbench.statistics.cell_result import CellResult
+from fedbench.statistics.cell_result import CellResult, best_guess
 from fedbench.statistics.estimates import variation_by_chance
 from fedbench.statistics.factorial import Factorial, complete_factorial
 from fedbench.statistics.ranking import distinct
@@ -80,14 +80,30 @@ def shared_label(board: Leaderboard) -> str:
 
 
 def _guessing(board: Leaderboard) -> Iterator[str]:
+    cells = board.whole.cells
+    is_by_client = board.metric.is_of_clients and not board.metric.of_each_client
+    if is_by_client and any(cell.record.has_private_models for cell in cells):
+        yield from _guessing_own_classes(board)
+        return
     for metric in (board.metric, ACCURACY):
-        guess = board.record.guessing_score(metric)
+        guess = best_guess(cells, metric)
         if guess is not None:
             score = f"about {guess:.0%}" if board.record.before_rounding else metric.text(guess)
             how = f"{board.record.task.guessing} gives"
             if metric.operating_point:
                 how = "Random answers give"
             yield f"{how} {score} {metric.title}."
+            return
+
+
+def _guessing_own_classes(board: Leaderboard) -> Iterator[str]:
+    """Where this is unknown, one class for all the clients would set the bar too low."""
+    metric = board.metric
+    for cell in sorted(board.whole.cells, key=lambda cell: -len(cell.done)):
+        if cell.own_class_scores:
+            score = metric.text(cell.own_class_scores[metric.name])
+            how = "Each client always guessing its own commonest class"
+            yield f"{how} gives {score} {metric.title}."
             return
 
 

@@ -161,7 +161,7 @@ def worst_client(board: Leaderboard) -> Column:
     """Each seed has its own worst client. Some metrics are not recorded for each client."""
     if not all(math.isnan(joining.worst_client(cell)) for cell in board.cells):
         return number("worst client", joining.worst_client, board.metric.number)
-    metric = BUILT_IN["worst_client_accuracy"]
+    metric = BUILT_IN["worst_client_accuracy"].for_folds(board.record.folds)
     return number(metric.heading, lambda cell: cell.mean_of(metric.column), metric.number)
 
 
@@ -213,11 +213,11 @@ def rounds(board: Leaderboard) -> Column:
 
 
 def tms(board: Leaderboard) -> Column:
-    return _to_target("TMS", lambda cell: cell.tms, short)
+    return _of_federations(_to_target("TMS", lambda cell: cell.tms, short))
 
 
 def bytes_to_target(board: Leaderboard) -> Column:
-    return _to_target("bytes", lambda cell: cell.bytes_to_target, bytes_text)
+    return _of_federations(_to_target("bytes", lambda cell: cell.bytes_to_target, bytes_text))
 
 
 def time_to_target(board: Leaderboard) -> Column:
@@ -236,7 +236,12 @@ def time_to_target(board: Leaderboard) -> Column:
             return TableCell("needs a scenario", math.nan)
         return transfers.fill(cell)
 
-    return Column(transfers.heading, fill)
+    return _of_federations(Column(transfers.heading, fill))
+
+
+def _of_federations(column: Column) -> Column:
+    """Leave a cost of sending empty for an entry that pools the data."""
+    return Column(column.heading, lambda cell: NO_VALUE if cell.is_pooled else column.fill(cell))
 
 
 def time_in_all() -> Column:
@@ -276,10 +281,9 @@ def _to_target(
 
 
 def mean_text(estimate: MeanEstimate, metric: Metric, *, sd: bool = False) -> str:
-    mean = metric.number(estimate.mean)
     if estimate.n < 2:
-        return mean
-    return f"{mean} ± {metric.number(estimate.sd if sd else estimate.margin)}"
+        return metric.number(estimate.mean)
+    return metric.with_margin(estimate.mean, estimate.sd if sd else estimate.margin)
 
 
 def direction(metric: Metric) -> str:

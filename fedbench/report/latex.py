@@ -83,7 +83,7 @@ def _cautions(board: Leaderboard, has_costs: bool) -> list[str]:
     texts = [note.text for note in notes_on(board) if note.kind != "method"]
     if has_costs:
         return texts
-    on_target = set(target_chosen(board.sweep_record, board.cells[0]))
+    on_target = set(target_chosen(board.sweep_record, board.whole.cells))
     return [text for text in texts if text not in on_target]
 
 

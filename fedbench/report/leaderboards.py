@@ -12,7 +12,7 @@ from functools import cached_property
 
 from fedbench.metrics.catalog import ATTACK_SUCCESS, Metric
 from fedbench.report.names import ENTRY_KINDS, OTHER_KIND, Names
-from fedbench.statistics.cell_result import CellResult
+from fedbench.statistics.cell_result import CellResult, best_guess
 from fedbench.statistics.grouping import (
     data_of,
     group_cells,
@@ -83,6 +83,15 @@ class Leaderboard:
     def is_timed(self) -> bool:
         """Whether simulated time is shown without being asked for."""
         return any(cell.record.is_timed for cell in self.whole.cells) and self.has_clock
+
+    @cached_property
+    def guessing_score(self) -> float | None:
+        return best_guess(self.whole.cells, self.metric)
+
+    @property
+    def guessing_reaches_target(self) -> bool:
+        guess = self.guessing_score
+        return guess is not None and self.metric.sign * self.target <= self.metric.sign * guess
 
     @cached_property
     def has_attack_success(self) -> bool:

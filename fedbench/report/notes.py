@@ -14,7 +14,7 @@ from fedbench.statistics.defaults import choices_made
 from fedbench.statistics.folds import level_on_new_images
 from fedbench.statistics.ranking import collapsed_seeds, distinct
 from fedbench.statistics.samples import has_withheld_margins, score_interval
-from fedbench.utils.text import capitalised, count, listed
+from fedbench.utils.text import count, listed
 
 NoteKind = Literal[
     "alarm",  # The scores may be wrong. It comes before the answer, where a reader may stop.
@@ -94,7 +94,7 @@ def _warnings(board: Leaderboard) -> Iterator[str]:
     for judged in filter(None, (board, board.on_own_data)):
         yield from _no_better_than_guessing(judged)
         yield from _lacking_the_metric(judged)
-    if board.cells[0].guessing_reaches_target:
+    if board.guessing_reaches_target:
         yield "Guessing reaches the target, so rounds and TMS say nothing."
 
 
@@ -250,7 +250,7 @@ def _cautions(board: Leaderboard) -> Iterator[str]:
         yield "One seed an entry: any difference here may be noise."
     yield from _chosen_rounds(board)
     if board.has_target:
-        yield from choices_made(board.sweep_record, cells[0])
+        yield from choices_made(board.sweep_record, board.whole.cells)
     yield from _without_tms(board)
     for cell in cells:
         architecture = board.names.of("architecture", cell)
@@ -363,7 +363,7 @@ def _on_the_target(board: Leaderboard) -> Iterator[str]:
         yield f"No entry reaches {target}, so rounds and TMS are not shown{advice}."
     interval = max(cell.record.settings.train.eval_every for cell in board.cells)
     if interval > 1:
-        title = capitalised(board.metric.title)
+        title = board.metric.opening(board.metric.title)
         yield (
             f"{title} was measured every {interval} rounds, so a target may have been reached "
             "sooner."

@@ -10,12 +10,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from fedbench.metrics.catalog import ATTACK_SUCCESS, AUROC, BALANCED_ACCURACY, Metric, on_own_data
+from fedbench.metrics.catalog import (
+    ATTACK_SUCCESS,
+    AUROC,
+    BALANCED_ACCURACY,
+    CLIENT_ACCURACY,
+    Metric,
+    on_own_data,
+)
 from fedbench.statistics.estimates import BySeed, MeanEstimate, estimate
 from fedbench.statistics.folds import measured_values, paired_values, pooled_record, widening
+from fedbench.statistics.guessing import own_class_scores
 from fedbench.store.records import SIMULATED_SECONDS, RunRecord
 from fedbench.store.runs import Repeat, StoredRun
 
@@ -28,7 +37,8 @@ class CellResult:
 
     def by(self, metric: Metric) -> "CellResult":
         """Return the same runs, judged by another metric."""
-        return replace(self, metric=metric.for_finding(self.record.positive_class))
+        titled = metric.for_finding(self.record.positive_class).for_folds(self.folds)
+        return replace(self, metric=titled)
 
     def with_first_seeds(self, seeds: int) -> "CellResult":
         runs = [run for run in self.runs if 0 <= run.seed < seeds]
@@ -298,24 +308,42 @@ class CellResult:
         # A client's own model need not know the others' images.
         if self.metric.of_each_client and self.record.task.has_accuracy:
             return self.by(on_own_data(AUROC)).score <= 0.5 + 1e-12
-        guess = self.record.guessing_score(self.metric.of_each_client or self.metric)
-        if guess is not None:
+        guess = self.guessing_score(self.metric.of_each_client or self.metric)
+        # One client may be hard for every model, so the worst clients' scores bar no entry.
+        if guess is not None and not self.metric.is_of_worst_clients:
             return self.signed_score <= self.metric.sign * guess + 1e-12
         # Plain accuracy would bar a screening model, which accepts some false alarms.
         stand_in = AUROC if self.metric.is_threshold_free else BALANCED_ACCURACY
         return self.metric != stand_in and self.by(stand_in).only_guesses
 
-    @property
-    def guessing_reaches_target(self) -> bool:
-        guess = self.record.guessing_score(self.metric)
-        return guess is not None and self.metric.sign * self.target <= self.metric.sign * guess
+    def guessing_score(self, metric: Metric) -> float | None:
+        """Return the best score that this entry could get without learning, or None."""
+        if metric != CLIENT_ACCURACY and not metric.is_of_worst_clients:
+            return self.record.guessing_score(metric)
+        guesses = []
+        # Each seed and fold may have other clients.
+        one_class = [run.record.guessing_score(metric) for run in self.runs]
+        if None not in one_class:
+            guesses.append(_mean([guess or 0.0 for guess in one_class]))
+        if self.own_class_scores:
+            guesses.append(self.own_class_scores[metric.name])
+        return max(guesses, default=None)
+
+    @cached_property
+    def own_class_scores(self) -> dict[str, float]:
+        """Its metrics of the clients, if each client's model guessed that client's own class."""
+        return own_class_scores(self.done)
 
     # The costs. Those to a target are medians, since one miss would make a mean infinite.
 
     @property
     def bytes(self) -> float:
         """All that was sent, up and down, in a whole run."""
-        return self.mean_of("bytes_up") + self.mean_of("bytes_down")
+        return self.bytes_of("up") + self.bytes_of("down")
+
+    def bytes_of(self, direction: Literal["up", "down"]) -> float:
+        """Pooled data has no federation, so what the engine counted for it means nothing."""
+        return math.nan if self.is_pooled else self.mean_of(f"bytes_{direction}")
 
     @property
     def simulated_seconds(self) -> float:
@@ -340,13 +368,15 @@ class CellResult:
     @property
     def tms(self) -> float:
         """The transmitted message size: the parameters sent, times the rounds to the target."""
+        if self.is_pooled:
+            return math.nan
         if not math.isfinite(self.rounds_to_target):
             return self.rounds_to_target
         return self.record.tms_parameters * self.rounds_to_target
 
     @cached_property
     def bytes_to_target(self) -> float:
-        return self.median_at_target(StoredRun.bytes_until)
+        return math.nan if self.is_pooled else self.median_at_target(StoredRun.bytes_until)
 
     @cached_property
     def seconds_to_target(self) -> float:
@@ -370,6 +400,14 @@ class CellResult:
         if self.metric == ATTACK_SUCCESS:  # An untrained model reaches any target of it at once.
             return []
         return [run.rounds_to_target(target, self.metric) for run in self._ended_runs]
+
+
+def best_guess(cells: Sequence[CellResult], metric: Metric) -> float | None:
+    """Return the best score that any entry of a table could get without learning, or None."""
+    if not metric.is_of_clients:
+        return cells[0].guessing_score(metric)
+    guesses = [cell.guessing_score(metric) for cell in cells]
+    return max((guess for guess in guesses if guess is not None), default=None)
 
 
 def _mean(values: Sequence[float]) -> float:

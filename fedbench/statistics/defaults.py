@@ -17,7 +17,7 @@ from fedbench.metrics.catalog import (
     Metric,
 )
 from fedbench.spec.schema import USUAL_TARGET
-from fedbench.statistics.cell_result import CellResult
+from fedbench.statistics.cell_result import CellResult, best_guess
 from fedbench.store.records import RunRecord, SweepRecord
 
 STEPS = 1000  # A target is a whole number of these parts of 1.
@@ -64,8 +64,8 @@ def _floor(tables: Sequence[Sequence[CellResult]]) -> float:
     lucky_floor = -math.inf
     reaches = []
     for cells in tables:
-        guess = cells[0].record.guessing_score(_guessed_metric(cells[0]))
-        lucky_score = _lucky_score(cells[0])
+        guess = _guess(cells)
+        lucky_score = _lucky_score(cells)
         if guess is None or lucky_score is None or guess >= 1:
             continue
         clear_floor = max(clear_floor, lowest_target(guess, lucky_score))
@@ -81,22 +81,22 @@ def lowest_target(guess: float, lucky_score: float) -> float:
     return max(guess + SHARE_OF_PERFECT * (1 - guess), lucky_score)
 
 
-def choices_made(sweep_record: SweepRecord, cell: CellResult) -> Iterator[str]:
-    """Say what fedbench chose for the table of this cell."""
-    metric = cell.metric
+def choices_made(sweep_record: SweepRecord, cells: Sequence[CellResult]) -> Iterator[str]:
+    """Say what fedbench chose for the table of these cells."""
+    metric = cells[0].metric
     if metric.name == sweep_record.chosen_metric and metric in (AUROC, BALANCED_ACCURACY):
         yield (
             f"fedbench chose {metric.title} as the metric, since accuracy can hide a rare class "
             "of this study. Write a metric in the spec for another."
         )
-    yield from target_chosen(sweep_record, cell)
+    yield from target_chosen(sweep_record, cells)
 
 
-def target_chosen(sweep_record: SweepRecord, cell: CellResult) -> Iterator[str]:
+def target_chosen(sweep_record: SweepRecord, cells: Sequence[CellResult]) -> Iterator[str]:
     if sweep_record.target_is_chosen:
-        target = cell.metric.target_text(cell.target)
+        target = cells[0].metric.target_text(cells[0].target)
         yield (
-            f"fedbench chose the target, {target}, {_reason(cell)}. "
+            f"fedbench chose the target, {target}, {_reason(cells)}. "
             "Write a target in the spec to compare rounds with another study."
         )
 
@@ -112,7 +112,7 @@ def _signed_target(cells: Sequence[CellResult]) -> float:
     start = _worst_signed_score(scored)
     if not leader.metric.is_percent:  # It has no bound, so one bad entry could make it trivial.
         start = _worst_signed_score([leader])
-    guess = cells[0].record.guessing_score(_guessed_metric(cells[0]))
+    guess = _guess(cells)
     if guess is not None:
         start = max(start, leader.metric.sign * guess)
     return min(start + SHARE_OF_BEST * (leader.signed_score - start), _reach(cells))
@@ -145,10 +145,11 @@ def _worst_signed_score(cells: Sequence[CellResult]) -> float:
     return min(metric.sign * score for score in scores if not math.isnan(score))
 
 
-def _reason(cell: CellResult) -> str:
+def _reason(cells: Sequence[CellResult]) -> str:
     """Say why the chosen target is where it is."""
-    lucky_score = _lucky_score(cell)
-    guess = cell.record.guessing_score(_guessed_metric(cell))
+    cell = cells[0]
+    lucky_score = _lucky_score(cells)
+    guess = _guess(cells)
     if guess is None or lucky_score is None or cell.target > lowest_target(guess, lucky_score):
         return "from this study's test scores"
     if cell.target > lucky_score:
@@ -158,14 +159,26 @@ def _reason(cell: CellResult) -> str:
     return f"since on so few test {cell.record.noun}s guessing may reach a lower one"
 
 
-def _lucky_score(cell: CellResult) -> float | None:
+def _guess(cells: Sequence[CellResult]) -> float | None:
+    guess = best_guess(cells, cells[0].metric)
+    if guess is None:
+        return best_guess(cells, _guessed_metric(cells[0]))
+    return guess
+
+
+def _lucky_score(cells: Sequence[CellResult]) -> float | None:
     """A run reaches the target on its own fold, where luck goes further than on them all.
 
     It is rounded up to a step of the target, which may then be rounded down.
     """
+    cell = cells[0]
     if not cell.metric.is_share_right:  # The rules that use it need a best score of 1.
         return None
-    scores = [record.lucky_score(_guessed_metric(cell)) for record in cell.fold_records]
+    records = cell.fold_records
+    if cell.metric.name in OF_CLIENTS and any(other.own_class_scores for other in cells):
+        changes = {"client_guess": _guess(cells)}
+        records = [record.model_copy(update=changes) for record in records]
+    scores = [record.lucky_score(_guessed_metric(cell)) for record in records]
     known = [score for score in scores if score is not None]
     if not known:
         return None

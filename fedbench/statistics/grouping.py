@@ -50,7 +50,7 @@ def group_cells(sweep_record: SweepRecord, runs: Sequence[StoredRun]) -> list[li
     tables: dict[object, list[CellResult]] = defaultdict(list)
     for cell_runs in runs_by_cell.values():
         record = cell_runs[0].record
-        metric = sweep_record.metric.for_finding(record.positive_class)
+        metric = sweep_record.metric.for_finding(record.positive_class).for_folds(record.folds)
         tables[table_of(record)].append(CellResult(cell_runs, target_of(sweep_record), metric))
     return list(tables.values())
 

@@ -74,7 +74,7 @@ def seed_scores(cell: CellResult, measure: str = "score") -> SeedScores:
     else:
         round_cost = cell.record.parameters_sent if measure == "tms" else 1
         costs = {repeat: round_cost * rounds for repeat, rounds in rounds_by_run(cell).items()}
-    if measure == "tms" and cell.record.has_sub_models:
+    if measure == "tms" and (cell.record.has_sub_models or cell.is_pooled):
         is_known = False
     return SeedScores(
         scores=paired_values({repeat: -cost for repeat, cost in costs.items()}, cell.folds),

@@ -239,7 +239,7 @@ def _signed_values(cell: CellResult, measure: Measure) -> BySeed:
         by_run = seconds_by_run(cell)
         costs = {repeat: -math.log(max(by_run[repeat], LEAST_SECONDS)) for repeat in by_run}
         return paired_values(costs, cell.folds)
-    if measure == "tms" and cell.record.has_sub_models:
+    if measure == "tms" and (cell.record.has_sub_models or cell.is_pooled):
         return {}
     round_cost = max(cell.record.parameters_sent, 1) if measure == "tms" else 1
     by_run = rounds_by_run(cell)

@@ -12,6 +12,7 @@ import numpy as np
 
 from fedbench.metrics.catalog import ACCURACY, BUILT_IN, PER_CLASS, Metric, find_metric
 from fedbench.statistics.cell_result import CellResult
+from fedbench.statistics.guessing import can_guess_own_class
 from fedbench.statistics.joining import Joining, client_facts, metric_of_clients, own_data_metric
 from fedbench.statistics.samples import FEW, cell_digest, lead_margins, sample_unit, score_margins
 from fedbench.store.arrays import StoredPredictions
@@ -65,6 +66,8 @@ def published_samples(
             samples.few_test_images = with_few_test_images(runs)
         for table in _in_fixed_order(tables, metric):
             _add_table(samples, table)
+            if metric == ACCURACY:
+                _add_clients_that_may_guess(samples, table)
             if metric == metric_of_clients(metric):
                 _add_joining(samples, table)
         if samples != MetricSamples():
@@ -178,6 +181,16 @@ def _add_joining(samples: MetricSamples, table: Sequence[CellResult]) -> None:
         if len(samples.joining) > pairs:
             for run in _by_id(alone):
                 samples.clients[run.record.lasting_id] = client_facts(run, alone.metric)
+
+
+def _add_clients_that_may_guess(samples: MetricSamples, table: Sequence[CellResult]) -> None:
+    """A reader needs their test counts to score each client's guess of its own class."""
+    for cell in table:
+        for run in _by_id(cell):
+            if can_guess_own_class(run.record):
+                facts = client_facts(run, ACCURACY)
+                if facts.test_images is not None:
+                    samples.clients[run.record.lasting_id] = facts
 
 
 def _by_id(cell: CellResult) -> list[StoredRun]:

@@ -34,7 +34,6 @@ from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.estimates import estimate
 from fedbench.store.records import SIMULATED_SECONDS
 from fedbench.store.runs import StoredRun
-from fedbench.utils.text import capitalised
 
 TIME_CURVES = "time-curves"
 _TARGET_LOOK: Look = {"color": FAINT_INK, "linestyle": "--", "linewidth": 0.8}
@@ -212,7 +211,7 @@ def _curve_chart(
                 axes.axhline(metric.scale * board.target, label="target", **_TARGET_LOOK)
 
     description = (
-        f"{capitalised(metric.title)} by {axis}: the mean over seeds, and its 95% interval."
+        f"{metric.opening(metric.title)} by {axis}: the mean over seeds, and its 95% interval."
     )
     return Chart(name, description, notes, draw)
 

@@ -32,7 +32,7 @@ from fedbench.report.tables.breakdown import client_accuracies
 from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.estimates import pareto_front
 from fedbench.statistics.joining import has_same_clients
-from fedbench.utils.text import capitalised, listed
+from fedbench.utils.text import listed
 
 MAX_ROWS = 30
 MAX_CLIENT_ROWS = 20
@@ -64,7 +64,7 @@ def heat_map_charts(board: Leaderboard) -> Iterator[Chart]:
     if len(usual) < len(scores):
         span = " to ".join(map(metric.brief, limits))
         notes.append(f"The colours span {span}. A score beyond has the colour of the nearer end.")
-    description = f"{capitalised(metric.title)} of the final model, as the mean over seeds."
+    description = f"{metric.opening(metric.title)} of the final model, as the mean over seeds."
     yield Chart("heat-map", description, notes, partial(_draw_heat_map, board, selection, limits))
 
 
@@ -92,7 +92,7 @@ def _draw_heat_map(
     edges = (np.arange(len(columns) + 1) - 0.5, np.arange(len(rows) + 1) - 0.5)
     axes.pcolormesh(*edges, brightness, cmap="viridis", vmin=0, vmax=1)
 
-    title = f"{capitalised(metric.heading)}. Brighter is better"
+    title = f"{metric.opening(metric.heading)}. Brighter is better"
     if board.ranking.best:
         title += "; * is the best"
     axes.set_title(f"{title}.")
@@ -138,8 +138,8 @@ def bytes_charts(board: Leaderboard) -> Iterator[Chart]:
     scored = with_scores(board.best_first)
     # A reference that pools the data sends the images themselves, which no run counts.
     pooled = [cell for cell in scored if cell.is_pooled]
-    uncounted = [cell for cell in scored if math.isnan(cell.bytes)]
-    counted = [cell for cell in scored if not (cell.is_pooled or math.isnan(cell.bytes))]
+    uncounted = [cell for cell in scored if math.isnan(cell.bytes) and not cell.is_pooled]
+    counted = [cell for cell in scored if not math.isnan(cell.bytes)]
     if not any(cell.bytes for cell in counted):
         return
 
@@ -163,8 +163,9 @@ def bytes_charts(board: Leaderboard) -> Iterator[Chart]:
     if hidden_front:
         notes.append(f"On the Pareto front, but not drawn: {listed(hidden_front, MAX_NAMED)}.")
     notes += scale.notes()
+    score = board.metric.opening(board.metric.title)
     description = (
-        f"{capitalised(board.metric.title)} against all that is sent, with 95% intervals. Rings "
+        f"{score} against all that is sent, with 95% intervals. Rings "
         "mark the Pareto front: no ranked entry is better and sends as little."
     )
     yield Chart("bytes", description, notes, partial(_draw_bytes, board, selection, ringed, scale))

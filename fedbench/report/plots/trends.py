@@ -31,7 +31,7 @@ from fedbench.report.plots.style import FAINT_INK, Look, line_look
 from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.grouping import mean_ks
 from fedbench.store.records import RunRecord
-from fedbench.utils.text import capitalised, slug
+from fedbench.utils.text import slug
 
 DODGE = 1.5 * POINT  # Lines stand this far apart, so that their intervals can be seen.
 LOGARITHMIC_GRID_FROM = 20  # This is the ratio of the largest value to the smallest above 0.
@@ -126,7 +126,9 @@ def skew_charts(report: Report, board: Leaderboard) -> Iterator[Chart]:
 
     notes = [*selection.notes(), *not_drawn("since it has only one partition", single)]
     notes += [*notes_on_seeds(skews, cells, name_of), *off_the_scale(far, name_of), *scale.notes()]
-    description = f"{capitalised(board.metric.title)} against the label skew, with 95% intervals."
+    description = (
+        f"{board.metric.opening(board.metric.title)} against the label skew, with 95% intervals."
+    )
     yield Chart("skew", description, notes, draw)
 
 
@@ -212,7 +214,7 @@ def _grid_chart(boards: Sequence[Leaderboard], key: str) -> Iterator[Chart]:
             axes.axhline(metric.scale * cell.score, label=label, **_BEST_LOOK)
             sheet.add_to_legend(label, **_BEST_LOOK)
 
-    description = f"{capitalised(metric.title)} against {key}, with 95% intervals."
+    description = f"{metric.opening(metric.title)} against {key}, with 95% intervals."
     yield Chart(f"grid-{slug(key)}", description, notes, draw)
 
 

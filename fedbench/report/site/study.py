@@ -31,7 +31,7 @@ from fedbench.statistics.grouping import by_metric, logged_metrics, setting_name
 from fedbench.store.records import SweepRecord
 from fedbench.store.runs import StoredRun
 from fedbench.utils.background import in_background
-from fedbench.utils.text import capitalised, common_noun, count, listed, slug
+from fedbench.utils.text import common_noun, count, listed, slug
 from fedbench.version import __version__
 
 ASSETS = Path(__file__).with_name("assets")
@@ -207,7 +207,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {"version": __version__, "markup": markup}
     environment.filters |= {
-        "capitalised": capitalised,
         "counted": count,
         "listed": listed,
         "slug": slug,

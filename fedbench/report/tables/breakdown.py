@@ -81,7 +81,12 @@ def across_clients(board: Leaderboard) -> Iterator[Table]:
     if not cells or board.record.left_out:
         return
     cells.sort(key=lambda cell: -cell.mean_of(CLIENT_ACCURACY.column))
-    shown = [columns.entry(board), *map(_final_column, ACROSS_CLIENTS)]
+    shown = [columns.entry(board)]
+    for heading in ACROSS_CLIENTS:
+        column = _final_column(heading)
+        if board.record.folds and heading.startswith("worst"):
+            column = column._replace(heading=f"each fold's {heading}")
+        shown.append(column)
     notes = [
         _own_data_note(board),
         "The worst client and the worst tenth are found in each run.",

@@ -24,6 +24,8 @@ def claims(report: Report) -> Iterator[Table]:
     for claim in sweep_record.claims:
         metric = metric_of(claim, sweep_record.metric, sweep_record.plugged_metrics)
         boards = [board.by(metric) for board in report.boards]
+        if boards:
+            metric = metric.for_folds(boards[0].record.folds)
         for scenario in _scenarios_of(claim, boards):
             rows.append(_row(claim, boards, metric, scenario))
     header = ["claim", "verdict", "lead, ± its 95% interval"]

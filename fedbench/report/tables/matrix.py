@@ -17,7 +17,7 @@ from fedbench.report.table import Table, TableCell
 from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.defaults import has_rare_class
 from fedbench.statistics.grouping import count_seeds
-from fedbench.utils.text import capitalised, count, listed, short
+from fedbench.utils.text import count, listed, short
 
 OVERVIEW_ROWS = 12
 OVERVIEW_COLUMNS = 12
@@ -72,7 +72,7 @@ def overview(board: Leaderboard) -> Iterator[Table]:
         )
         return columns.marked(TableCell(text, cell.score), board.ranking, cell)
 
-    title = f"{capitalised(board.metric.heading)} by architecture and algorithm"
+    title = f"{board.metric.opening(board.metric.heading)} by architecture and algorithm"
     title += columns.direction(board.metric)
     whole = matrix(board, title, Column("", fill), board.best_first)
     equals = _equal_algorithms(board)
@@ -116,7 +116,7 @@ def _column_order(board: Leaderboard, algorithm: str) -> tuple[bool, bool, float
 
 
 def scores(board: Leaderboard, about: str = "") -> Iterator[Table]:
-    title = capitalised(board.metric.heading) + about
+    title = board.metric.opening(board.metric.heading) + about
     if count_seeds(board.cells) > 1 or board.record.folds:
         spread = "standard deviation" if board.sweep_record.shows_sd else "95% interval"
         title += f", mean ± {spread}"
@@ -200,7 +200,7 @@ def _costs(board: Leaderboard, what: str, column: Column) -> Table:
     title = f"{what} to {board.metric.target_text(board.target)}"
     if count_seeds(board.cells) > 1 or board.record.folds:
         title += ", median"
-    if board.cells[0].guessing_reaches_target:
+    if board.guessing_reaches_target:
         title += " (guessing reaches it too)"
     table = matrix(board, title, Column("", fill), sorted(costs, key=costs.__getitem__))
     return replace(table, is_blank=not board.has_reached_target)

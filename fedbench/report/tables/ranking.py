@@ -11,6 +11,7 @@ from fedbench.report.names import Names, tag_of
 from fedbench.report.table import Table, TableCell
 from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.grouping import count_seeds
+from fedbench.statistics.joining import has_same_clients
 from fedbench.statistics.pair_tests import MAX_SEEDS
 from fedbench.statistics.ranking import distinct
 from fedbench.statistics.samples import lead_interval, score_interval
@@ -107,6 +108,10 @@ def spread_notes(board: Leaderboard) -> list[str]:
         notes.append(
             "The worst client is scored on its own data, with its own model if it has one."
         )
+        if board.record.folds and worst_client.heading == "worst client":
+            is_same = has_same_clients(board.cells[0])
+            which = "has the worst mean over the folds" if is_same else "is found in each fold"
+            notes.append(f"That client {which}.")
     return notes
 
 
@@ -136,8 +141,8 @@ def traffic(board: Leaderboard) -> Iterator[Table]:
     shown = [
         columns.entry(board),
         columns.score(board, is_marked=True),
-        columns.number("up", lambda cell: cell.mean_of("bytes_up"), columns.bytes_text),
-        columns.number("down", lambda cell: cell.mean_of("bytes_down"), columns.bytes_text),
+        columns.number("up", lambda cell: cell.bytes_of("up"), columns.bytes_text),
+        columns.number("down", lambda cell: cell.bytes_of("down"), columns.bytes_text),
     ]
     table = listing("Bytes of a whole run, over all clients", board.best_first, shown)
     yield replace(table, is_blank=True)

@@ -12,7 +12,7 @@ from fedbench.report.tables import matrix, ranking, summary
 from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.grouping import clients_of, count_seeds, setting_name
 from fedbench.statistics.ranking import Ranking
-from fedbench.utils.text import capitalised, listed
+from fedbench.utils.text import listed
 
 # Time.
 
@@ -82,7 +82,7 @@ def across_scenarios(report: Report) -> Iterator[Table]:
             rows.append(row + [summary.score_cell(board, cells.get(board)) for board in boards])
         metric = boards[0].metric
         title = (
-            f"Does the best change? {capitalised(metric.heading)} in each scenario, for "
+            f"Does the best change? {metric.opening(metric.heading)} in each scenario, for "
             f"{_data_name(boards)}{columns.direction(metric)}"
         )
         notes = list(filter(None, [_finding(boards), names.left_unsaid()]))

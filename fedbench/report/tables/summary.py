@@ -14,7 +14,7 @@ from fedbench.report.tables.matrix import NOT_RUN
 from fedbench.statistics.cell_result import CellResult
 from fedbench.statistics.grouping import scenario_of
 from fedbench.statistics.over_groups import OverSettings, over_settings
-from fedbench.utils.text import capitalised, count
+from fedbench.utils.text import count
 
 
 def summary(report: Report) -> Iterator[Table]:
@@ -26,7 +26,7 @@ def summary(report: Report) -> Iterator[Table]:
         boards = listed_boards
         if not report.selection:
             boards = [board.methods for board in boards]
-        title = f"{capitalised(boards[0].metric.heading)} in each setting"
+        title = f"{boards[0].metric.opening(boards[0].metric.heading)} in each setting"
         table = _summary(title, boards, _setting_names(boards))
         if boards != listed_boards:
             table.notes.append("Variants of these entries are in the ablation.")

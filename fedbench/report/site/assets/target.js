@@ -40,10 +40,11 @@ function costs(entry, target) {
   const miss = [Infinity, NaN, Infinity, Infinity];
   const firsts = entry.records.map((bests) => bests.find(([, score]) => score >= data.metric.sign * target) ?? miss);
   const rounds = median(firsts.map(([round]) => round));
+  const tms = rounds < Infinity ? rounds * (entry.parameters ?? NaN) : rounds;
   return {
     rounds,
-    tms: rounds < Infinity ? rounds * (entry.parameters ?? NaN) : rounds,
-    bytes: median(firsts.map(([, , bytes]) => bytes ?? NaN)),
+    tms: entry.isPooled ? NaN : tms,
+    bytes: entry.isPooled ? NaN : median(firsts.map(([, , bytes]) => bytes ?? NaN)),
     seconds: median(firsts.map(([, , , seconds]) => seconds ?? NaN)),
     reached: firsts.filter((first) => first !== miss).length,
     ended: firsts.length,
@@ -52,6 +53,7 @@ function costs(entry, target) {
 
 function costText(cost, kind, remarks) {
   const show = { rounds: String, tms: short, bytes: bytesText, seconds: secondsText }[kind];
+  if (cost.isPooled && ["tms", "bytes"].includes(kind)) return remarks.join(", ");
   let text = "not recorded";
   if (!Number.isNaN(cost[kind])) text = cost[kind] === Infinity ? "∞" : show(cost[kind]);
   return remarks.length ? `${text} (${remarks.join(", ")})` : text;
