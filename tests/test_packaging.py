@@ -54,7 +54,7 @@ def test_an_installed_wheel_sweeps_plug_ins():
 
     run("env/bin/fedbench", "sweep", "study/spec.yaml", "--out=out", "--workers=1")
     assert list(fedbench.load("out").runs.status) == ["done"] * 4
-    assert " 25 to train" in run("env/bin/fedbench", "sweep", "--dry-run")
+    assert "demo: 40 runs" in run("env/bin/fedbench", "sweep", "--dry-run")
     run("env/bin/python", "-c", "from datasets import load_dataset")
 
 
@@ -63,8 +63,8 @@ def test_an_installation_from_a_git_url_has_every_file_and_plans_the_demonstrati
     committed = run("git", "ls-tree", "-r", "--name-only", "HEAD", cwd=ROOT / "fedbench").split()
     assert "cli.py" in committed
     assert [name for name in committed if not (package / name).exists()] == []
-    only_vit = "--set=exclude={architecture: [resnet, swin, convnext, fedconv]}"
-    assert " 5 to train" in run("env/bin/fedbench", "sweep", "--dry-run", only_vit)
+    only_linear = "--set=exclude={architecture: mlp}"
+    assert "demo: 20 runs" in run("env/bin/fedbench", "sweep", "--dry-run", only_linear)
 
 
 def test_hugging_faces_datasets_imports_in_the_checkout_too():

@@ -292,14 +292,3 @@ def test_reports_and_help_never_import_torch(sweep, arguments):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
-
-
-@pytest.mark.demo
-def test_the_demonstration():
-    first = run_python("-m", "fedbench", "sweep", check=True).stdout
-    runs = fedbench.load("runs/demo").runs
-    assert "not evidence" in first
-    assert (len(runs), runs.architecture.nunique(), set(runs.status)) == (25, 5, {"done"})
-    assert runs.accuracy.max() > 0.85
-    assert 0 < (runs.rounds_to_target < float("inf")).sum() < 25
-    assert "nothing to train" in run_python("-m", "fedbench", "sweep", check=True).stdout

@@ -17,9 +17,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, example, largest_gap, text
+from helpers import ROOT, example, largest_gap, run_python, text
 
 import fedbench
+from fedbench.experiments.planning.planner import plan
+from fedbench.spec.source import read_spec
 
 FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 
@@ -45,8 +47,8 @@ class Reader:
         self.cli, self.monkeypatch = cli, monkeypatch
         self.variables, self.outputs = {}, []
 
-    def follow(self, page):
-        for language, block in blocks(page):
+    def follow(self, page, first_block=0):
+        for language, block in blocks(page)[first_block:]:
             if name := FILE_NAME.match(block):
                 Path(name[1]).write_text(block, "utf-8")
             elif language == "python":
@@ -88,10 +90,10 @@ def reader(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_a_model_is_chosen_and_exported(reader):
-    reader.follow("choose-a-model")
+    reader.follow("choose-a-model", first_block=2)  # The demonstration has a test of its own.
     page = "docs/tutorials/choose-a-model.md"
     assert Path("images.csv").read_text("utf-8").startswith(example(page, "csv"))
-    assert words(example(page, "text")) in words(reader.outputs[1])
+    assert words(example(page, "text", 1)) in words(reader.outputs[1])
     assert Path("sheet.png").stat().st_size
     assert "Best shared model: " in reader.outputs[2]
 
@@ -161,9 +163,14 @@ def test_a_table_is_reproduced(reader, without_figures):
     site = "leaderboards/cifar10-nano/site"
     shutil.copytree(ROOT / site, site)
     reader.follow("reproduce-a-table")
-    for step in (0, 1):  # These train nothing, so their numbers are the same on every CPU.
-        shown = example("docs/tutorials/reproduce-a-table.md", "text", step)
-        assert words(shown) in words(reader.outputs[step])
+    # The first step trains nothing, so its numbers are the same on every CPU.
+    shown = example("docs/tutorials/reproduce-a-table.md", "text")
+    assert words(shown) in words(reader.outputs[0])
+    runs = fedbench.load(ROOT / site).runs
+    best = runs.query(
+        "partition == 'split-3' and architecture == 'resnet' and algorithm == 'share'"
+    )
+    assert list(best.accuracy) == pytest.approx([0.445, 0.462, 0.4645])
 
     original, again = fedbench.load("runs/small"), fedbench.load("rerun")
     published = fedbench.load("site").runs.query("algorithm == 'fedavg'")
@@ -177,4 +184,50 @@ def test_a_table_is_reproduced(reader, without_figures):
     (replica,) = pd.read_csv("runs/replica/leaderboard.csv").itertuples()
     assert replica.reported_accuracy == 0.3653
     assert replica.accuracy > published.accuracy.mean() + 0.05
-    assert "6 runs" in reader.outputs[-1]
+
+
+def test_a_papers_spec_is_checked_before_its_data_is_downloaded(cli):
+    Path("paper.yaml").write_text("""\
+datasets: [{name: cifar10, partition: {name: dirichlet, clients: 10, alpha: 0.5, min_size: 10}}]
+architectures: [lenet]
+algorithms: [fedavg, {name: fedprox, mu: 0.001}]
+seeds: [0, 1, 2]
+reported:
+  source: the README of NIID-Bench
+  figures: [{algorithm: fedavg, accuracy: 0.682}, {algorithm: fedprox, accuracy: 0.679}]
+""")
+    assert "6 waiting for data" in cli("sweep", "paper.yaml", "--dry-run", "--workers=0").stdout
+
+
+@pytest.mark.demo
+def test_the_demonstration_teaches_what_the_first_tutorial_says():
+    printed = run_python("-m", "fedbench", "sweep", check=True).stdout
+    assert "not evidence" in printed
+    shown = example("docs/tutorials/choose-a-model.md", "text")
+    verdicts = re.findall(r"^(.*) points of accuracy", shown, re.MULTILINE)
+    assert [verdict.split()[-1] for verdict in verdicts] == ["held", "undecided"]
+    for verdict in verdicts:
+        assert words(verdict) in words(printed)
+
+    runs = fedbench.load("runs/demo").runs
+    assert list(runs.status) == ["done"] * 40
+    assert set(runs.tuning_trials) == {5}
+    assert (runs.rounds_to_target < float("inf")).mean() > 0.8
+    comparison = fedbench.compare("runs/demo", baseline="fedavg")
+    against_fedavg = comparison.set_index(["architecture", "algorithm"]).verdict
+    assert against_fedavg["MLP", "Share"] == "better"
+    assert against_fedavg["Linear", "SCAFFOLD"] == "undecided"
+    assert "nothing to train" in run_python("-m", "fedbench", "sweep", check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "runs"),
+    [
+        ("train.rounds=5", 40),
+        ("seeds=[0,1]", 16),
+        ("algorithms.1.mu=0.1", 40),
+        ("architectures=[{name: resnet, size: nano}]", 20),
+    ],
+)
+def test_the_demonstration_can_be_changed_with_set(change, runs):
+    assert len(plan(read_spec("demo", [change])).runs) == runs
