@@ -1,4 +1,7 @@
-"""Grey images in the JSON files of LEAF (Caldas et al., 2018), such as FEMNIST."""
+"""Grey images in the JSON files of LEAF (Caldas et al., 2018), such as FEMNIST.
+
+FEMNIST's classes 0 to 9 are digits, 10 to 35 are capital letters, and 36 to 61 are small letters.
+"""
 
 import json
 import math

@@ -78,7 +78,7 @@ def resize(images: Tensor, shape: tuple[int, int], interpolation: str) -> Tensor
 def resize_and_crop(
     images: Tensor, shape: tuple[int, int], interpolation: str, crop_pct: float
 ) -> Tensor:
-    """Keep the central `crop_pct` of each side, with timm's rounding."""
+    """Keep the central `crop_pct` of each side, with timm's rounding. Above 1, it adds black."""
     height, width = shape
     scaled = (math.floor(height / crop_pct), math.floor(width / crop_pct))
     top = round((scaled[0] - height) / 2)
