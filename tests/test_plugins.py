@@ -184,6 +184,12 @@ def test_list_shows_built_ins_and_plug_ins_with_their_options(cli):
         assert expected in listed
 
 
+def test_list_shows_the_ranges_that_tuning_searches(cli):
+    rows = {line.split()[0]: line for line in cli("list").stdout.splitlines() if line.strip()}
+    assert "Tuning searches server_lr from 0.03 to 3 (log), beta from 0 to 0.99." in rows["fedavgm"]
+    assert "Tuning" not in rows["fedavg"]
+
+
 def test_an_algorithm_that_changes_the_model_it_is_shown_changes_no_other_entry(sweep):
     @fedbench.algorithm("measures")
     class Measures(fedbench.Algorithm):

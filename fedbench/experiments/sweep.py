@@ -64,7 +64,7 @@ def sweep(
         workers: How many runs or clients train at once. 0 trains in this process. The default
             follows the number of cores or GPUs.
         fast: The fast paths to use: "auto", "none", "all", or any of "features", "aligned",
-            "small-maps", "channels-last", "compile" and "graph".
+            "small-maps", "channels-last", "batched", "compile" and "graph".
         runs_per_gpu: How many runs train at once on each GPU.
         ray: The Ray cluster to train on: "HOST:PORT", "auto" or "local". By default Ray is not
             used.

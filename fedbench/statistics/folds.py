@@ -2,6 +2,9 @@
 
 Without folds these are a value for each seed. With folds they are a value for each fold, as the
 mean over the seeds. All seeds have the same folds, so more seeds add no patients and no values.
+For that reason, Bouckaert and Frank's (2004) formula for repeated cross-validation does not apply.
+
+The folds' models give probabilities on different scales, so their answers are not ranked together.
 """
 
 import math

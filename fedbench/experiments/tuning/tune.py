@@ -85,8 +85,8 @@ def tune(
         device: "auto", "cpu" or "cuda". "auto" uses a GPU if there is one.
         workers: How many runs or clients train at once. 0 trains in this process. The default
             follows the number of cores or GPUs.
-        fast: The fast paths to use: "auto", "none", "all", or any of "features",
-            "small-maps", "channels-last", "compile" and "graph".
+        fast: The fast paths to use: "auto", "none", "all", or any of "features", "aligned",
+            "small-maps", "channels-last", "batched", "compile" and "graph".
         storage: The URL of a database for the Optuna studies, such as "sqlite:///studies.db". By
             default they are kept in a journal file under `out`.
         runs_per_gpu: How many runs train at once on each GPU.

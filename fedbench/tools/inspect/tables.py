@@ -27,6 +27,7 @@ from fedbench.report.formats import csv_text
 from fedbench.report.terminal import make_console, print_table
 from fedbench.spec.choices import Choice
 from fedbench.spec.labels import show_value
+from fedbench.spec.ranges import Range
 from fedbench.spec.recipe import Train
 from fedbench.spec.source import read_spec, studies
 from fedbench.tasks.lookup import BUILT_IN_TASKS
@@ -69,7 +70,19 @@ def _entry_row(entry: Entry) -> list[str]:
         summary += f" It shares {' and '.join(entry.shares)}."
     if entry.citation:
         summary += f" ({entry.citation})"
+    if searched := _default_ranges(entry):
+        summary += f" Tuning searches {', '.join(searched)}."
     return [", ".join((entry.name, *entry.aliases)), " ".join(options), summary]
+
+
+def _default_ranges(entry: Entry) -> list[str]:
+    if entry.kind not in ("architecture", "algorithm"):  # Tuning searches no other entry's options.
+        return []
+    ranges = []
+    for name, span in entry.marks(Range).items():
+        scale = " (log)" if span.log else ""
+        ranges.append(f"{name} from {span.low:g} to {span.high:g}{scale}")
+    return ranges
 
 
 class InspectedModel(NamedTuple):
