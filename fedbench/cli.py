@@ -128,7 +128,7 @@ def sweep(
                 print_preview(console, planned)
                 return
             runs = planned.run(console).runs
-        print_document(console, document(planned.report))
+        print_document(console, document(planned.report), planned.report.sweep_record.question)
         console.print(
             f"These and more tables are in {planned.folder.path / 'leaderboard.md'} and .csv",
             soft_wrap=True,
@@ -227,7 +227,7 @@ def leaderboard(
         names = tables.split(",")
         if format_name == "table":
             console = make_console()
-            print_document(console, document(report, names))
+            print_document(console, document(report, names), report.sweep_record.question)
             if not (tables or by):
                 console.print(
                     "\nFor more, add --table all, or --table summary, joining or verdicts."

@@ -128,6 +128,19 @@ def test_what_matters_follows_from_the_sums_of_squares(conclusions, scores, expe
     assert re.findall(r"\d+\.\d", text) == spans
 
 
+def test_what_matters_has_no_winner_unless_every_seed_agrees(conclusions):
+    architecture_effects = [0.2, 0.2, 0.2, 0.2, 0.02]
+    for row, column in np.ndindex(2, 2):
+        for seed, effect in enumerate(architecture_effects):
+            store("xy"[row], [0.6 + row * effect + column * 0.04], seed, algorithm="ab"[column])
+    assert conclusions()["What matters more"].startswith("the seeds disagree")
+
+
+def test_the_terminal_begins_with_the_question(leaderboard):
+    store("net", [0.9], judging={"question": "Which [net]?"})
+    assert leaderboard().split("\n")[:2] == ["", "Which [net]?"]
+
+
 def test_a_cost_says_that_a_seed_missed_the_target(conclusions):
     store_seeds({"net": reaching(2, 4, 21)}, rounds=20)
     assert "round 4 (2 of 3 seeds reach it), with 32.0 kB" in conclusions()["Best shared model"]

@@ -193,6 +193,13 @@ def test_parquet_with_hidden_test_labels():
     assert (data.y_train.tolist(), data.y_test.tolist()) == ([1, 0, 0], [0, 1])
 
 
+def test_parquet_with_splits_and_no_patients_says_that_they_are_unchecked():
+    parquet("train", [0, 1], {"names": ["well", "ill"]})
+    parquet("test", [1, 0], {"names": ["well", "ill"]})
+    notes = read_dataset("parquet", path="hub").notes
+    assert any("not checked that each patient" in note for note in notes)
+
+
 def test_parquet_with_a_list_of_labels():
     parquet("train", [[0, 1], [], [1]], {"feature": {"names": ["Mass", "Edema"]}})
     data = read_dataset("parquet", path="hub")

@@ -468,4 +468,7 @@ def _largest_source(factorial: Factorial) -> str:
     other = OTHER_KIND[largest]
     if shares[largest] < CLEARLY_MORE * shares[other]:
         return "both, about equally"
+    # A share has no interval, so one odd seed could make a winner.
+    if np.any(factorial.seed_means(largest).var(0) <= factorial.seed_means(other).var(0)):
+        return "the seeds disagree"
     return f"the {largest}, with {shares[largest]:.0%} of the variation"

@@ -55,9 +55,12 @@ def print_table(
     console.print(table)
 
 
-def print_document(console: Console, parts: Sequence[Part]) -> None:
+def print_document(console: Console, parts: Sequence[Part], question: str = "") -> None:
     width = console.width if console.is_terminal else PAGE_WIDTH
     page = _Page(console, width)
+    if question:
+        page.gap()
+        page.say(question, "bold")
     for part in each_remark_once(parts, BEST):
         if part.title:
             page.gap()

@@ -54,7 +54,7 @@ def with_owners_checked(
             "splits."
         )
         return data.with_notes(note)
-    if has_paths and splits.test:
+    if reader.noun == "image" and splits.test:
         note = PublicNote(
             "The table gives splits and no patients, so it was not checked that each patient is "
             "in one split."
