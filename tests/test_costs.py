@@ -261,6 +261,21 @@ def test_runs_share_a_backbone_and_keep_their_bits(sweep, pretrained, monkeypatc
     assert_same(shared, sweep(**study))
 
 
+def test_runs_are_grouped_by_backbone(sweep, pretrained, monkeypatch):
+    builds = calls_of(monkeypatch, backbones, "_build")
+    searches = calls_of(monkeypatch, FrozenFeatures, "_last_cut")
+    partitions = [{"name": "iid", "clients": clients} for clients in (2, 3, 4, 5)]
+    sweep(
+        datasets=[{"name": "npz", "path": "data.npz", "grid": {"partition": partitions}}],
+        architectures=[pretrained | {"trainable": part} for part in ("head", "last-stage")],
+        algorithms=["fedavg"],
+        seeds=[0],
+        train={"rounds": 1},
+    )
+    assert len(builds) <= 4  # Each is built to fill the cache, and then for its four runs.
+    assert len(searches) == 2
+
+
 def test_what_a_run_does_to_its_backbone_reaches_no_other(sweep, pretrained):
     @fedbench.algorithm("vandal")
     class Vandal(fedbench.Algorithm):

@@ -260,7 +260,7 @@ def compute_features(runs: Iterable[PlannedRun], make_job: Callable[[PlannedRun]
     A worker computes whatever the cache still lacks, as one on a GPU must.
     """
     run_by_key = {features_key(run): run for run in runs if run.frozen}
-    for run in run_by_key.values():
+    for run in sorted(run_by_key.values(), key=lambda run: run.backbone):
         job = make_job(run)
         if FEATURES not in job.setup.fast_paths or job.setup.device.type != "cpu":
             continue

@@ -9,6 +9,7 @@
 With sequential seeds, steps 2 and 3 repeat for the entries that may still be best.
 """
 
+import itertools
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -292,7 +293,9 @@ class Sweep:
         folder = OutputFolder(self.folder.path.resolve())
         scoring = self.plan.scoring
         # One machine trains seed by seed, so that an early stop leaves a complete table.
-        runs = self.missing
+        runs = []
+        for _, runs_of_seed in itertools.groupby(self.missing, lambda run: run.seed):
+            runs += sorted(runs_of_seed, key=lambda run: run.backbone)
         if self._pool.is_remote:
             runs = longest_first(runs, folder)
         self._progress.expect((run, 1) for run in runs)

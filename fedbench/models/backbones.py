@@ -3,7 +3,8 @@
 Building a backbone, finding its cut, measuring it and storing it cost more than training a head on
 its features. So the latest one is kept untouched, each run gets a copy, and `once` does each of
 those jobs for all the copies. A new seed builds the model again, since its new head is drawn from
-the same random stream as the rest. What was found out still holds if the frozen part is the same.
+the same random stream as the rest. What was found out is small, so it outlives the model, and
+holds for each later one whose frozen part is the same.
 """
 
 import copy
@@ -22,6 +23,7 @@ from fedbench.models.classifier import head_names, remember_head
 from fedbench.models.model_spec import ModelSpec
 from fedbench.models.state_dicts import tensors_of
 from fedbench.utils.randomness import reseed
+from fedbench.utils.tensors import tensors_digest
 
 Value = TypeVar("Value")
 Facts = dict[Hashable, Any]
@@ -37,6 +39,7 @@ class _Backbone:
 
 
 _latest: list[_Backbone] = []  # It holds one at most, because models are large.
+_known: list[tuple[object, Facts]] = []  # Keys hold dicts, so they cannot be hashed.
 _facts_of_copy: WeakKeyDictionary[nn.Module, Facts] = WeakKeyDictionary()
 
 
@@ -47,23 +50,18 @@ def initial_model(
     reseed(seed, "weights")
     # A plug-in's function may depend on anything, so each run calls it.
     if not (weights_file and frozen and model_spec.entry.is_built_in):
-        forget_backbone()
+        _latest.clear()
         return _build(model_spec, weights_file)
 
     described = model_spec.entry.describe(model_spec.options)
     sizes = (model_spec.num_classes, model_spec.image_size, model_spec.data_shape)
     key = (described, sizes, model_spec.patch, type(model_spec.task), weights_file, frozen)
-    if _latest and _latest[0].key != key:
-        forget_backbone()
-    if not _latest or _latest[0].seed != seed:
+    if not _latest or (_latest[0].key, _latest[0].seed) != (key, seed):
+        _latest.clear()
         model = _build(model_spec, weights_file)
         if not _can_be_copied(model):
             return model
-        facts: Facts = {}
-        if _latest and _are_equal(
-            _unchanging(model, frozen), _unchanging(_latest[0].model, frozen)
-        ):
-            facts = _latest[0].facts
+        facts = _facts_of((key, tensors_digest(_unchanging(model, frozen))))
         _latest[:] = [_Backbone(key, seed, model, torch.get_rng_state(), facts)]
 
     (backbone,) = _latest
@@ -89,6 +87,15 @@ def set_apart(model: nn.Module) -> None:
 
 def forget_backbone() -> None:
     _latest.clear()
+    _known.clear()
+
+
+def _facts_of(identity: object) -> Facts:
+    for known_identity, facts in _known:
+        if known_identity == identity:
+            return facts
+    _known.append((identity, {}))
+    return _known[-1][1]
 
 
 def _build(model_spec: ModelSpec, weights_file: Path | None) -> nn.Module:
@@ -109,12 +116,8 @@ def _can_be_copied(model: nn.Module) -> bool:
     return True
 
 
-def _unchanging(model: nn.Module, frozen: Collection[str]) -> list[Tensor]:
+def _unchanging(model: nn.Module, frozen: Collection[str]) -> dict[str, Tensor]:
     """Return the frozen tensors, and the buffers that no state dict shows."""
     state = tensors_of(model)
-    unsaved = [buffer for name, buffer in model.named_buffers() if name not in state]
-    return [state[name] for name in frozen] + unsaved
-
-
-def _are_equal(first: list[Tensor], second: list[Tensor]) -> bool:
-    return len(first) == len(second) and all(map(torch.equal, first, second))
+    unsaved = {name: buffer for name, buffer in model.named_buffers() if name not in state}
+    return {name: state[name] for name in frozen} | unsaved

@@ -118,6 +118,11 @@ class PlannedRun:
         return id(self.model), seed
 
     @property
+    def backbone(self) -> str:
+        """A worker keeps one frozen model, so runs are faster when they are sorted by this."""
+        return self.record.labels.architecture if self.frozen else ""
+
+    @property
     def checkpoint_bytes(self) -> int:
         """The disk space for client states in two kept checkpoints and the one being written."""
         clients = len(self.partition)
