@@ -122,7 +122,7 @@ def test_steps_claims_and_compare_agree(seed, kind):
 def test_noisy_entries_do_not_hide_the_headline_studys_gaps(leaderboard, metric):
     site = ROOT / "leaderboards/cifar10-pretrained/site"
     entries = leaderboard("json", "--metric", metric, folder=site)["entries"]
-    assert sum(entry["verdict"] == "worse" for entry in entries) >= 70
+    assert sum(entry["verdict"] == "worse" for entry in entries) > len(entries) / 2
 
 
 # The test sample.

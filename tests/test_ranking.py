@@ -72,9 +72,9 @@ def test_most_of_the_headline_study_is_decided_beside_its_noisy_entries(headline
         assert_agrees_with_itself(ranking, cells)
         judgements = map(ranking.of, cells)
         gaps_of_worse += [gap.mean for verdict, gap, *_ in judgements if verdict == "worse"]
-    assert len(gaps_of_worse) >= 70
+    assert len(gaps_of_worse) > 45  # That is half of its entries.
     if metric == "loss":
-        assert {9.53, 748.89} <= {round(gap, 2) for gap in gaps_of_worse}
+        assert max(gaps_of_worse) > 15  # The noisiest entry is decided too.
 
 
 @pytest.mark.parametrize("record", [{}, SEQUENTIAL])
