@@ -133,7 +133,7 @@ def test_what_matters_has_no_winner_unless_every_seed_agrees(conclusions):
     for row, column in np.ndindex(2, 2):
         for seed, effect in enumerate(architecture_effects):
             store("xy"[row], [0.6 + row * effect + column * 0.04], seed, algorithm="ab"[column])
-    assert conclusions()["What matters more"].startswith("the seeds disagree")
+    assert conclusions()["What matters more"].startswith("unclear, since the seeds disagree")
 
 
 def test_the_terminal_begins_with_the_question(leaderboard):

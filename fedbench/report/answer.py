@@ -470,5 +470,5 @@ def _largest_source(factorial: Factorial) -> str:
         return "both, about equally"
     # A share has no interval, so one odd seed could make a winner.
     if np.any(factorial.seed_means(largest).var(0) <= factorial.seed_means(other).var(0)):
-        return "the seeds disagree"
+        return "unclear, since the seeds disagree"
     return f"the {largest}, with {shares[largest]:.0%} of the variation"
