@@ -39,13 +39,22 @@ PUBLISHED = {
     "heart-disease": "tuned.yaml",
     "heart-disease-flamby": "spec.yaml",
     "niid-bench": "spec.yaml",
+    "pacs": "tuned.yaml",
+    "pacs-scenarios": "tuned.yaml",
+    "retina-vessels": "tuned.yaml",
 }
 # Only a part of this study is trained. These are the `--set` values that choose the part.
 PARTS = {
     "niid-bench": ["seeds=[0]", "exclude=[{partition: shards}, {algorithm: [fedprox, fednova]}]"]
 }
-# Planning these needs their pretrained weights. Each has this number of cells.
-NEED_WEIGHTS = {"cifar10-finetuned-nano": 15, "cifar10-pretrained": 90}
+# Planning these needs pretrained weights or large images. Each has this number of cells.
+COSTLY_TO_PLAN = {
+    "cifar10-finetuned-nano": 15,
+    "cifar10-pretrained": 90,
+    "pacs": 220,
+    "pacs-scenarios": 48,
+    "retina-vessels": 15,
+}
 WITHOUT_CLAIMS = {"heart-disease-flamby", "niid-bench"}
 KEPT_IN_GIT = re.compile(
     r"/site/(leaderboard\.md|(fedbench|published|samples/\w+|runs/\w+/(run|state))\.json)$"
@@ -126,23 +135,26 @@ def test_each_picture_that_a_page_shows_is_a_figure_of_its_site():
 @pytest.mark.slow
 @each_study
 def test_the_tables_have_the_means_of_the_raw_records(name):
-    accuracies = {}
+    metric = "dice" if name == "retina-vessels" else "accuracy"
+    scores = {}
     for record, state in records(name):
         assert record["run_id"] == digest(record["settings"])
         train = record["settings"]["train"]
         rounds = range(train["eval_every"], train["rounds"] + 1, train["eval_every"])
+        if record["settings"]["algorithm"]["name"] == "fed3r":
+            rounds = [1]
         assert (state["status"], state["curve"]["round"]) == ("done", list(rounds))
         # Each fold has its own settings, so the folds of a cell share only their labels.
         cell = record["labels"]["algorithm"] if record.get("folds") else record["settings_id"]
-        accuracies.setdefault(cell, []).append(state["curve"]["accuracy"][-1])
+        scores.setdefault(cell, []).append(state["curve"][metric][-1])
     table = pd.read_csv(built_site(name) / "leaderboard.csv", dtype={"settings_id": str})
     seeds = published_spec(name).seeds
     folds = published_spec(name).datasets[0].get("folds", 1)
     sizes = {folds * count for count in seed_steps_of(seeds) or [len(seeds)]}
-    assert set(map(len, accuracies.values())) <= sizes
+    assert set(map(len, scores.values())) <= sizes
     cells = table.algorithm if folds > 1 else table.settings_id
-    assert dict(zip(cells, table.accuracy, strict=True)) == pytest.approx(
-        {key: statistics.mean(each) for key, each in accuracies.items()}
+    assert dict(zip(cells, table[metric], strict=True)) == pytest.approx(
+        {key: statistics.mean(each) for key, each in scores.items()}
     )
 
 
@@ -175,7 +187,7 @@ def write_patients(file):
     patients.to_csv(file, index=False, float_format="%g")
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLISHED if name not in NEED_WEIGHTS])
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if name not in COSTLY_TO_PLAN])
 def test_the_records_are_of_the_committed_spec(name):
     def without_digests(settings):
         blanked = {kind: settings[kind] | {"digest": None} for kind in ("dataset", "partition")}
@@ -197,28 +209,32 @@ def test_the_records_are_of_the_committed_spec(name):
     )
 
 
-@pytest.mark.parametrize("name", NEED_WEIGHTS)
-def test_the_pretrained_records_have_the_values_of_the_tuned_spec(name):
+@pytest.mark.parametrize("name", COSTLY_TO_PLAN)
+def test_the_records_have_the_values_of_the_tuned_spec(name):
     spec = yaml.safe_load(text(STUDIES / name / "tuned.yaml"))
     architectures = {each["label"]: each for each in spec["architectures"]}
     entries = {Labels(**each["cell"]): each for each in spec["tuned"]["entries"]}
-    (dataset,) = spec["datasets"]
     seen = set()
     for record, _ in records(name):
         seen.add(cell := Labels(**record["labels"]))
         settings, entry = record["settings"], entries[cell]
-        train = spec["train"] | entry["train"]
+        label = record["label_parts"]["architecture"]["title"]
+        asked, model = architectures[label], settings["architecture"]
+        train = dict(spec["train"])
+        for override in spec.get("overrides", []):
+            if {label, asked["name"]} & set(np.ravel(override["when"]["architecture"])):
+                train |= override["train"]
+        train |= entry["train"]
         recipe = Train.model_validate(train).model_dump(mode="json", include=set(train))
         assert recipe.items() <= (PLAIN_PREPROCESSING | settings["train"]).items()
         assert entry.get("algorithm", {}).items() <= settings["algorithm"]["options"].items()
-        label = record["label_parts"]["architecture"]["title"]
-        asked, model = architectures[label], settings["architecture"]
-        assert (model["name"], bool(model["weights"])) == (asked["name"], "pretrained" in asked)
+        has_weights = "pretrained" in asked or "model" in asked
+        assert (model["name"], bool(model["weights"])) == (asked["name"], has_weights)
         assert model["options"].get("trainable") == asked.get("trainable")
         for key in ("limit", "test_limit"):
-            assert settings["dataset"]["options"][key] == dataset[key]
+            assert settings["dataset"]["options"].get(key) == spec["datasets"][0].get(key)
     assert seen == entries.keys()
-    assert len(seen) == NEED_WEIGHTS[name]
+    assert len(seen) == COSTLY_TO_PLAN[name]
 
 
 def test_the_headline_study_trains_only_heads_in_every_cell_of_its_grid():
@@ -270,21 +286,25 @@ def test_the_tuned_spec_is_the_protocol_with_the_best_trials_values(name):
     assert tuned.model_copy(update=untuned) == protocol
     assert (study / tuned.root).resolve() == ROOT
     trials = pd.read_csv(study / "trials.csv")
-    score = "client_accuracy" if protocol.metric == "client_accuracy" else "accuracy"
     assert set(trials.groupby("study").size()) == {
         each.budget.trials for each in tuned.tuned.entries
     }
-    best = trials.loc[trials.query("status == 'done'").groupby("study")[score].idxmax()]
+    # Each study fills the column of its own score.
+    scores = trials.filter(regex="accuracy|dice").bfill(axis=1).iloc[:, 0]
+    is_done = trials.status == "done"
+    best = trials.loc[scores[is_done].groupby(trials.study).idxmax()]
     best = best.set_index("study").filter(regex=r"\.")
     for entry in yaml.safe_load(text(study / "tuned.yaml"))["tuned"]["entries"]:
         title = "{architecture} + {algorithm}".format(**entry["cell"])
-        if "grid" in protocol.datasets[0]:
+        if len(protocol.datasets) > 1 or "grid" in protocol.datasets[0]:
             title += ", {dataset} on {partition}".format(**entry["cell"])
+        if "scenario" in entry["cell"]:
+            title += ", {scenario}".format(**entry["cell"])
         if "fold" in entry:
             title += f", fold {entry['fold']}"
-        recipe = title.replace(entry["cell"]["algorithm"], "FedAvg")
-        stages = best.reindex([title, f"{recipe}: recipe", f"{title}: options"])
-        assert dict(stages.ffill().iloc[-1].dropna()) == {
+        recipe = title.replace(f"+ {entry['cell']['algorithm']}", "+ FedAvg")
+        stages = [title, f"{recipe}: recipe", f"{title}: options", f"{title}: clients' models"]
+        assert dict(best.reindex(stages).ffill().iloc[-1].dropna()) == {
             f"{kind}.{key}": value
             for kind in ("train", "algorithm")
             for key, value in entry.get(kind, {}).items()
@@ -307,12 +327,10 @@ def tables_as_columns(page):
     ]
 
 
-@pytest.mark.parametrize(
-    ("page", "name"),
-    [("README.md", "cifar10-pretrained"), *((f"leaderboards/{n}/README.md", n) for n in PUBLISHED)],
-)
-def test_a_pages_tables_are_columns_of_the_published_ones(page, name):
-    shown, published = map(tables_as_columns, (page, STUDIES / name / "site/leaderboard.md"))
+@each_study
+def test_a_pages_tables_are_columns_of_the_published_ones(name):
+    shown = tables_as_columns(STUDIES / name / "README.md")
+    published = tables_as_columns(STUDIES / name / "site/leaderboard.md")
     assert shown
     assert [each for each in shown if not any(each <= whole for whole in published)] == []
 
@@ -380,3 +398,37 @@ def test_the_heart_disease_page_has_the_gains_of_the_records(cli, metric):
             rows.setdefault(hospital, [hospital, patients, ill, alone]).append(gain)
     page = text(study / "README.md").splitlines()
     assert [f"| {' | '.join(row)} |" in page for row in rows.values()] == [True] * 4
+
+
+def test_the_retinas_table_keeps_each_childs_eyes_in_one_split():
+    script = runpy.run_path(str(STUDIES / "retina-vessels/prepare.py"))
+    with pytest.raises(SystemExit, match=r"01_test\.tif is missing"):
+        script["prepare"](Path.cwd())
+    for eye in (*script["drive"](), *script["chase"]()):
+        write_files(Path.cwd(), {eye.path: b"", eye.mask: b""})
+    script["prepare"](Path.cwd())
+    eyes = pd.read_csv("masks.csv")
+    assert eyes.groupby(["client", "split"]).size().to_dict() == {
+        ("CHASE_DB1", "test"): 8,
+        ("CHASE_DB1", "train"): 20,
+        ("DRIVE", "test"): 20,
+        ("DRIVE", "train"): 20,
+    }
+    children = eyes.path.str.extract(r"Image_(\d+)")[0]
+    assert set(eyes.groupby(children).split.nunique()) == {1}
+    assert eyes.groupby(children).group.first().nunique() == 14
+
+
+def test_the_readme_and_the_pacs_page_have_fedavgs_means_of_the_records():
+    scores = {}
+    for record, state in records("pacs"):
+        if record["labels"]["algorithm"] == "FedAvg":
+            backbone = record["label_parts"]["architecture"]["title"]
+            by_dataset = scores.setdefault(backbone, {})
+            accuracy = 100 * state["curve"]["accuracy"][-1]
+            by_dataset.setdefault(record["labels"]["dataset"], []).append(accuracy)
+    for backbone in ("ResNet-50", "ViT-S", "Swin-T", "ConvNeXt-T", "DINOv2-S"):
+        own, *unseen = (np.mean(seeds) for _, seeds in sorted(scores[backbone].items()))
+        assert f"| {backbone} | {own:.1f} | {np.mean(unseen):.1f} |" in text(ROOT / "README.md")
+        columns = " | ".join(f"{score:.2f}" for score in (*unseen, np.mean(unseen)))
+        assert f"| {backbone} | {columns} |" in text(STUDIES / "pacs/README.md")
