@@ -419,6 +419,12 @@ def test_the_retinas_table_keeps_each_childs_eyes_in_one_split():
     assert eyes.groupby(children).group.first().nunique() == 14
 
 
+def test_backbones_that_crop_share_one_note():
+    tables = text(STUDIES / "pacs/site/leaderboard.md")
+    assert tables.count("sees no image's edges") == 1
+    assert "Each of ResNet-50, ViT-S, Swin-T, ConvNeXt-T and DINOv2-S sees no" in tables
+
+
 def test_the_readme_and_the_pacs_page_have_fedavgs_means_of_the_records():
     scores = {}
     for record, state in records("pacs"):

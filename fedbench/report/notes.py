@@ -252,16 +252,26 @@ def _cautions(board: Leaderboard) -> Iterator[str]:
     if board.has_target:
         yield from choices_made(board.sweep_record, board.whole.cells)
     yield from _without_tms(board)
+    yield from _on_the_weights(board)
     for cell in cells:
-        architecture = board.names.of("architecture", cell)
-        for finding in cell.record.findings:
-            if finding.kind == "weights":
-                yield f"{architecture} {finding}."
         for name in cell.record.replaced_built_ins:
             yield f"{name} is a plug-in here, and not fedbench's built-in of that name."
     yield from _copies(board)
     yield from _clients_without_a_model(board)
     yield from _means_over_clients(board)
+
+
+def _on_the_weights(board: Leaderboard) -> Iterator[str]:
+    """Most pretrained models have the same finding, so they share one sentence."""
+    cells_by_finding: dict[str, list[CellResult]] = {}
+    for cell in board.cells:
+        for finding in cell.record.findings:
+            if finding.kind == "weights":
+                cells_by_finding.setdefault(str(finding), []).append(cell)
+    for text, cells in cells_by_finding.items():
+        *others, last = dict.fromkeys(board.names.of("architecture", cell) for cell in cells)
+        subject = f"Each of {', '.join(others)} and {last}" if others else last
+        yield f"{subject} {text}."
 
 
 def _chosen_rounds(board: Leaderboard) -> Iterator[str]:
