@@ -41,7 +41,6 @@ PUBLISHED = {
     "niid-bench": "spec.yaml",
     "pacs": "tuned.yaml",
     "pacs-scenarios": "tuned.yaml",
-    "retina-vessels": "tuned.yaml",
 }
 # Only a part of this study is trained. These are the `--set` values that choose the part.
 PARTS = {
@@ -53,7 +52,6 @@ COSTLY_TO_PLAN = {
     "cifar10-pretrained": 90,
     "pacs": 220,
     "pacs-scenarios": 48,
-    "retina-vessels": 15,
 }
 WITHOUT_CLAIMS = {"heart-disease-flamby", "niid-bench"}
 KEPT_IN_GIT = re.compile(
