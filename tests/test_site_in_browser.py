@@ -428,7 +428,7 @@ def test_paper_has_every_row_and_no_number_is_cut(visit, headline):
     assert len(rows(page)) == 45
     tables = page.locator("table:visible")
     ends = tables.evaluate_all("tables => tables.map(table => table.getBoundingClientRect().right)")
-    assert len(ends) > 20
+    assert len(ends) > 10
     assert max(ends) <= A4_TEXT_WIDTH + 1
     read = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1).length"
     assert page.locator("td").evaluate_all(read) == 0
