@@ -130,11 +130,15 @@ def test_an_empty_folder_is_refused(cli):
 def test_the_headline_study_has_each_documented_table(leaderboard):
     site = ROOT / "leaderboards/cifar10-pretrained/site"
     names = (
-        "score,client-score,rounds,tms,bytes,time,targets,tuning,entries,verdicts,speed-verdicts,"
+        "score,rounds,tms,bytes,time,targets,tuning,entries,verdicts,speed-verdicts,"
         "architectures,algorithms,best-in-each,variation,claims,clients,each-client,gap"
     )
     latex = leaderboard("latex", "--table", names, "--bandwidth=10", folder=site)
     assert [name for name in names.split(",") if f"-{name}-bandwidth-10}}" not in latex] == []
+    personal = leaderboard(
+        "latex", "--table=client-score", folder=ROOT / "leaderboards/batchnorm-nano/site"
+    )
+    assert "-client-score}" in personal
 
 
 def test_the_tables_of_unequal_classes_and_of_other_samples(sweep):
