@@ -26,8 +26,9 @@ class GeometricMedian(fedbench.Algorithm):
     stop after 4 iterations, since each costs them a secure sum. `iterations: 4` gives their rule.
     """
 
-    # With few iterations, the result lies between the mean and the median.
-    iterations: Annotated[int, Field(ge=1), fedbench.Range(1, 100, log=True)] = 100
+    # It is not tuned. With few iterations the result is nearly the mean, which honest clients'
+    # validation scores may prefer, but which resists no attack.
+    iterations: Annotated[int, Field(ge=1)] = 100
     eps: Annotated[float, Field(gt=0)] = 1e-5
 
     def server_memory(self, setting: fedbench.Setting) -> int:

@@ -309,8 +309,6 @@ class AsynchronousSchedule(Schedule):
     def restore(self, state: Tensors) -> None:
         super().restore(state)
         device = self._server.weights["parameters"].device
-        # A file's tensors are not aligned in memory, and some CPUs then add in another order.
-        state = {name: tensor.clone() for name, tensor in state.items()}
         self._weights_sent = {}
         for step, weights in strip_prefix(state, "weights sent").items():
             self._weights_sent[int(step)] = weights.to(device)

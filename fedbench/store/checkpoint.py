@@ -101,9 +101,11 @@ class Checkpoint:
     def get(self, client: int) -> Tensors | None:
         if client in self._held:
             return self._held[client]
-        if client in self._files:
-            return safetensors.torch.load_file(self._folder.checkpoint / self._files[client])
-        return None
+        if client not in self._files:
+            return None
+        stored = safetensors.torch.load_file(self._folder.checkpoint / self._files[client])
+        # A file's tensors are not aligned in memory, and some CPUs then add in another order.
+        return {name: tensor.clone() for name, tensor in stored.items()}
 
     def __setitem__(self, client: int, state: Tensors) -> None:
         state_bytes = sum(tensor.nbytes for tensor in state.values())
