@@ -200,6 +200,50 @@ def test_parquet_with_splits_and_no_patients_says_that_they_are_unchecked():
     assert any("not checked that each patient" in note for note in notes)
 
 
+def parquet_from_files(paths):
+    images = [{"bytes": png(at % 6), "path": path} for at, path in enumerate(paths)]
+    labels = [at // 4 % 2 for at in range(len(paths))]
+    pq.write_table(pa.table({"image": images, "label": labels}), "scans.parquet")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["patient{}_view{}.png", "scans/P{}/view{}.png", "C:\\scans\\P{}\\view{}.png"]
+)
+def test_parquet_has_the_patients_of_the_paths_that_it_keeps(pattern):
+    parquet_from_files([pattern.format(at // 2, at % 2) for at in range(16)])
+    groups = read_dataset("parquet", path="scans.parquet").group_train.tolist()
+    assert groups[0::2] == groups[1::2]
+    assert len(set(groups)) == 8
+    declined = read_dataset("parquet", path="scans.parquet", columns={"group": None})
+    assert declined.group_train is None
+
+
+@pytest.mark.parametrize("paths", [["1.png", "2.png"], ["1.png", None], ["", "."], [None, None]])
+def test_parquet_whose_paths_name_no_patient_has_no_groups(paths):
+    parquet_from_files(paths * 4)
+    assert read_dataset("parquet", path="scans.parquet").group_train is None
+
+
+def test_parquet_asks_about_folders_that_may_be_patients():
+    names = [
+        "Ahn",
+        "Berg",
+        "Cruz",
+        "Diaz",
+        "Eng",
+        "Fox",
+        "Gray",
+        "Holt",
+        "Ito",
+        "Jung",
+        "Kim",
+        "Li",
+    ]
+    parquet_from_files([f"{name}/{view}.png" for name in names for view in "ab"])
+    with pytest.raises(fedbench.InputError, match=r"patients\? If so, write each image's patient"):
+        read_dataset("parquet", path="scans.parquet")
+
+
 def test_parquet_with_a_list_of_labels():
     parquet("train", [[0, 1], [], [1]], {"feature": {"names": ["Mass", "Edema"]}})
     data = read_dataset("parquet", path="hub")

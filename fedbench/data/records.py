@@ -138,7 +138,9 @@ class Records:
             listing = _listing_of(rows, reader)
             listing.label_numbers = label_numbers
             data: Any = assemble(listing, {}, build).with_notes(*self.notes)
-            data = with_owners_checked(data, listing.splits, reader, self._tables, has_paths=False)
+            data = with_owners_checked(
+                data, listing.splits, reader, self._tables, expects_patients=False
+            )
             if not (reader.label_columns or reader.titles or label_numbers):
                 data = with_vocabularies_checked(data, vocabularies_of(data), disjoint_classes)
         checked: Data = data

@@ -111,6 +111,8 @@ class RowReader:
         self, folders: Collection[str], tables: Sequence[ManifestTable]
     ) -> str | None:
         """Return a template such as {path/2} that gives these folders, if the cells name them."""
+        if self._image_role != "path":
+            return None
         parts_by_template = defaultdict(list)
         for table in tables:
             cells = CellReader(table, [""] * len(table.row_numbers), self._values)

@@ -4,9 +4,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from fedbench.data.image_checks import is_companion_folder
 from fedbench.data.manifests.rows import SPLITS, Row
@@ -189,16 +190,19 @@ def _facts(row: Row) -> dict[str, object]:
     }
 
 
-def stored_image(row: Row, root: Path) -> bytes | Path:
-    """Return the image that a row of Parquet holds or names."""
+def with_stored_image(row: Row, root: Path) -> Row:
+    """Give a row of Parquet the image that it holds or names."""
     stored = row.image
+    path = None
     if isinstance(stored, dict):
-        stored = stored.get("bytes") or stored.get("path")
+        path = stored.get("path")
+        stored = stored.get("bytes") or path
     if isinstance(stored, str):
-        return root / stored
+        return replace(row, image=root / stored)
     if not isinstance(stored, bytes):
         raise InputError(f"{row.place} holds no image file, but {str(row.image)[:40]!r}")
-    return stored
+    former_path = PureWindowsPath(str(path or ""))  # It takes both kinds of slash.
+    return replace(row, image=stored, former_path=former_path if former_path.name else None)
 
 
 def _path_key(path: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fedbench.data.image_files import ImageFiles
 from fedbench.data.manifests.assembly import assemble
 from fedbench.data.manifests.columns import RowReader
-from fedbench.data.manifests.files import ImageFinder, stored_image, without_repeats
+from fedbench.data.manifests.files import ImageFinder, with_stored_image, without_repeats
 from fedbench.data.manifests.labels import (
     refuse_joined_labels,
     vocabularies_of,
@@ -138,7 +138,7 @@ def read_manifest(
 
         if is_parquet:
             home = _home_of(path)
-            placed_rows = [replace(row, image=stored_image(row, home)) for row in listed_rows]
+            placed_rows = [with_stored_image(row, home) for row in listed_rows]
         else:
             placed_rows = []
             for folder, rows in rows_by_folder.items():
@@ -163,7 +163,7 @@ def read_manifest(
         listing = replace(_listing_of(rows, reader), mask_values=mask_values)
         data: ImageFiles = assemble(listing, reading).with_notes(*notes)
         data = with_owners_checked(
-            data, listing.splits, reader, files.tables, has_paths=not is_parquet
+            data, listing.splits, reader, files.tables, expects_patients=True
         )
         # One list of classes serves every client.
         if reader.label_columns or reader.titles or label_role == "mask":

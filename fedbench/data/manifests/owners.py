@@ -30,12 +30,15 @@ def with_owners_checked(
     reader: RowReader,
     tables: Sequence[ManifestTable],
     *,
-    has_paths: bool,
+    expects_patients: bool,
 ) -> ImageFiles:
-    """Ask about doubtful columns, take patients from the paths, and note what is unknown."""
+    """Ask about doubtful columns, take patients from the paths, and note what is unknown.
+
+    `expects_patients` says that one patient usually has several examples, as with images.
+    """
     for role in _unsettled_roles(data, reader):
         reader.ask_about_likely_column(role, tables)
-    if has_paths and "group" in _unsettled_roles(data, reader):
+    if "group" in _unsettled_roles(data, reader):
         data = _with_patients_in_paths(data, splits, reader, tables)
     if "client" in reader.evident_columns:
         refuse_patients_as_sites(reader.evident_columns["client"], data)
@@ -54,7 +57,7 @@ def with_owners_checked(
             "splits."
         )
         return data.with_notes(note)
-    if reader.noun == "image" and splits.test:
+    if expects_patients and splits.test:
         note = PublicNote(
             "The table gives splits and no patients, so it was not checked that each patient is "
             "in one split."
@@ -73,6 +76,8 @@ def _with_patients_in_paths(
     data: ImageFiles, splits: SplitRows, reader: RowReader, tables: Sequence[ManifestTable]
 ) -> ImageFiles:
     rows = splits.train + splits.test
+    if not any(row.path for row in rows):
+        return data
     # A class has one folder at each hospital, so each client's folders are counted apart.
     labels = [(row.labels, row.client) for row in rows]
     paths = _unexplained_paths(rows + splits.validation, reader.label_cells)
@@ -134,8 +139,9 @@ def _unexplained_paths(rows: Sequence[Row], label_cells: Collection[str]) -> lis
         known_names.add(row.client)
     known_keys = set(map(letters_key, known_names))
 
+    parts_of_paths = [row.path.parts if row.path else ("",) for row in rows]
     keys_by_depth = defaultdict(set)
-    for folders in {row.image.parts[:-1] for row in rows}:
+    for folders in {parts[:-1] for parts in parts_of_paths}:
         for depth, name in enumerate(folders):
             keys_by_depth[depth].add(letters_key(name))
     depths = []
@@ -144,8 +150,7 @@ def _unexplained_paths(rows: Sequence[Row], label_cells: Collection[str]) -> lis
             depths.append(depth)
 
     paths = []
-    for row in rows:
-        *parents, file = row.image.parts
+    for *parents, file in parts_of_paths:
         kept = [parents[depth] for depth in depths if depth < len(parents)]
         paths.append("/".join([*kept, file]))
     return paths

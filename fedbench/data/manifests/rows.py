@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from fedbench.data.names import value_key
@@ -40,6 +40,12 @@ class Row:
     id: str  # Results call the image this.
     attributes: Names = ()
     mask: Path | None = None  # In segmentation, a row without one has an empty mask.
+    former_path: PurePath | None = None  # Parquet keeps it beside the image's bytes.
+
+    @property
+    def path(self) -> PurePath | None:
+        """The path of the image's file, if it has or had one. It may name the patient."""
+        return self.image if isinstance(self.image, PurePath) else self.former_path
 
 
 class SplitRows(NamedTuple):
