@@ -194,7 +194,7 @@ def test_notes_before_training_are_said_once(spec, capsys):
     plan(read_spec(spec(datasets=[data], architectures=entries)), dry=True)
     lines = capsys.readouterr().err.splitlines()
     (edges,) = [line for line in lines if "edges" in line]
-    assert edges.startswith("note: A, B and C see no image's edges")
+    assert edges.startswith("note: Each of A, B and C sees no image's edges")
     (dark,) = [line for line in lines if "Nearly black" in line]
     assert dark.startswith("note: scans: ")
     assert sum(" takes " in line for line in lines) == 3

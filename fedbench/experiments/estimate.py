@@ -117,8 +117,7 @@ def estimate(sweep: Sweep, *, only_flips: bool = False) -> Estimate:
         hashes = needed_hashes(run.data, run.train)
         positions = FeatureCache(probed.features_folder, hashes).missing(hashes)
         # One probe serves all seeds, though each draws its own random backbone.
-        seed = run.record.training_seed if run.model.is_from_scratch else None
-        counted = counted_by_backbone[probed.features_folder, seed]
+        counted = counted_by_backbone[probed.features_folder, run.frozen_weights_seed]
         new_hashes = set(hashes[positions].tolist()) - counted
         counted.update(new_hashes)
         images = len(new_hashes)

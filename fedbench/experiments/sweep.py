@@ -9,9 +9,8 @@
 With sequential seeds, steps 2 and 3 repeat for the entries that may still be best.
 """
 
-import itertools
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -294,7 +293,7 @@ class Sweep:
         scoring = self.plan.scoring
         # One machine trains seed by seed, so that an early stop leaves a complete table.
         runs = []
-        for _, runs_of_seed in itertools.groupby(self.missing, lambda run: run.seed):
+        for _, runs_of_seed in groupby(self.missing, lambda run: run.seed):
             runs += sorted(runs_of_seed, key=lambda run: run.backbone)
         if self._pool.is_remote:
             runs = longest_first(runs, folder)

@@ -14,7 +14,7 @@ from fedbench.statistics.defaults import choices_made
 from fedbench.statistics.folds import level_on_new_images
 from fedbench.statistics.ranking import collapsed_seeds, distinct
 from fedbench.statistics.samples import has_withheld_margins, score_interval
-from fedbench.utils.text import count, listed
+from fedbench.utils.text import count, listed, shared_sentences
 
 NoteKind = Literal[
     "alarm",  # The scores may be wrong. It comes before the answer, where a reader may stop.
@@ -262,16 +262,13 @@ def _cautions(board: Leaderboard) -> Iterator[str]:
 
 
 def _on_the_weights(board: Leaderboard) -> Iterator[str]:
-    """Most pretrained models have the same finding, so they share one sentence."""
-    cells_by_finding: dict[str, list[CellResult]] = {}
+    findings = []
     for cell in board.cells:
         for finding in cell.record.findings:
             if finding.kind == "weights":
-                cells_by_finding.setdefault(str(finding), []).append(cell)
-    for text, cells in cells_by_finding.items():
-        *others, last = dict.fromkeys(board.names.of("architecture", cell) for cell in cells)
-        subject = f"Each of {', '.join(others)} and {last}" if others else last
-        yield f"{subject} {text}."
+                findings.append((board.names.of("architecture", cell), str(finding)))
+    for sentence in shared_sentences(findings):
+        yield f"{sentence}."
 
 
 def _chosen_rounds(board: Leaderboard) -> Iterator[str]:

@@ -49,6 +49,18 @@ def listed(names: Sequence[str], most: int = MAX_LISTED) -> str:
     return text
 
 
+def shared_sentences(statements: Iterable[tuple[str, str]]) -> list[str]:
+    """Join subjects to their predicates, with each predicate once: "Each of a and b is red"."""
+    subjects_by_predicate: dict[str, list[str]] = {}
+    for subject, predicate in dict.fromkeys(statements):
+        subjects_by_predicate.setdefault(predicate, []).append(subject)
+    sentences = []
+    for predicate, (*others, last) in subjects_by_predicate.items():
+        subject = f"Each of {', '.join(others)} and {last}" if others else last
+        sentences.append(f"{subject} {predicate}")
+    return sentences
+
+
 def plain_name(name: str) -> str:
     """Remove what spreadsheets and exports add to an id, or take from it: "P017 " is "p17"."""
     name = unicodedata.normalize("NFKC", name).casefold()

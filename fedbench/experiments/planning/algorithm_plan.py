@@ -53,6 +53,11 @@ class AlgorithmPlan:
     results_held: int  # This many clients' results may wait in memory for a step.
     note: str
 
+    @property
+    def trains_alone(self) -> bool:
+        """Whether the clients send nothing: no parameters, and nothing in their place."""
+        return self.sends_plain_weights and not self.parameters_sent
+
 
 @dataclass(frozen=True)
 class RequiredRecipe:

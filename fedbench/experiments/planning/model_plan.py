@@ -4,7 +4,7 @@
 The result keeps no module, because each run builds its own.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,19 +41,6 @@ from fedbench.utils.paths import Paths
 from fedbench.utils.randomness import reseed
 from fedbench.utils.text import listed
 from fedbench.utils.validation import as_list
-
-_KEEP_EDGES = "to keep them, set train.crop_pct: 1"
-CROPS_EDGES = f"sees no image's edges, which its weights' central crop cuts off; {_KEEP_EDGES}"
-
-
-def note_on_edges(labels: Sequence[str]) -> str:
-    """Most pretrained models crop, so they share one line."""
-    if len(labels) == 1:
-        return f"{labels[0]} {CROPS_EDGES}"
-    return (
-        f"{', '.join(labels[:-1])} and {labels[-1]} see no image's edges, which their weights' "
-        f"central crops cut off; {_KEEP_EDGES}"
-    )
 
 
 @dataclass(frozen=True)
@@ -115,7 +102,10 @@ class PlannedModel:
         if self.weights and self._guesses_normalisation(written):
             notes.append("has weights that do not state their mean and std, so an unset one is 0.5")
         if written.crop_pct is None and (self.preprocessing.values.get("crop_pct") or 1) < 1:
-            notes.append(CROPS_EDGES)
+            notes.append(
+                "sees no image's edges, which its weights' central crop cuts off; to keep them, "
+                "set train.crop_pct: 1"
+            )
         return notes
 
     def with_learning_rate(self, train: Train, label: str) -> Train:
@@ -141,7 +131,6 @@ class PlannedModel:
         return not self.is_from_scratch and (known.mean is None or known.std is None)
 
     def _tell_preprocessing(self, written: Train, label: str) -> None:
-        lines = [f"{label} {note}" for note in self.notes(written) if note != CROPS_EDGES]
         taken = {}
         for key in KEYS:
             value = self.preprocessing.values.get(key)
@@ -149,8 +138,7 @@ class PlannedModel:
             if getattr(written, key) is None and not is_plain:
                 taken[key] = value
         if taken:
-            lines.append(f"{label} takes {show_mapping(taken)} from {self.preprocessing.source}")
-        self._tell(lines)
+            self._tell([f"{label} takes {show_mapping(taken)} from {self.preprocessing.source}"])
 
     def _tell(self, lines: Iterable[str]) -> None:
         for line in lines:

@@ -24,7 +24,6 @@ from fedbench.data.findings import Finding
 from fedbench.engine.setup import Scoring
 from fedbench.experiments.planning.cell_spec import CellSpecs
 from fedbench.experiments.planning.inputs import Inputs, PlannedPartition
-from fedbench.experiments.planning.model_plan import CROPS_EDGES, note_on_edges
 from fedbench.experiments.planning.run_settings import PlannedRun, labels_of, plan_run
 from fedbench.experiments.planning.scenario_plan import check_attack_metric, plan_scenario
 from fedbench.experiments.planning.tuned_values import TunedValues
@@ -45,7 +44,7 @@ from fedbench.utils.errors import InputError, MissingInput, at, format_key
 from fedbench.utils.hashing import digest
 from fedbench.utils.notices import inform
 from fedbench.utils.randomness import restoring_generators
-from fedbench.utils.text import listed
+from fedbench.utils.text import listed, shared_sentences
 
 # These values let us check an architecture while its dataset is still missing.
 PLACEHOLDER_TASK: Task = SINGLE_LABEL
@@ -99,11 +98,13 @@ def planning(source: SpecSource) -> Iterator[None]:
         yield
 
 
-def _tell_of_crops(runs: Sequence[PlannedRun]) -> None:
-    cropping = [run for run in runs if CROPS_EDGES in run.model.notes(run.cell.train)]
-    labels = list(dict.fromkeys(run.cell.architecture.label for run in cropping))
-    if labels:
-        inform(note_on_edges(labels))
+def _tell_of_weights(runs: Sequence[PlannedRun]) -> None:
+    findings = []
+    for run in runs:
+        for note in run.model.notes(run.cell.train):
+            findings.append((run.cell.architecture.label, note))
+    for sentence in shared_sentences(findings):
+        inform(sentence)
 
 
 class _Planner:
@@ -129,7 +130,7 @@ class _Planner:
         self._tuned.refuse_changed_source()
         planned = self.plan_runs()
         self._cells.report_unused()
-        _tell_of_crops(planned.runs)
+        _tell_of_weights(planned.runs)
         if not planned.waiting:
             self._tuned.check_fit()
         if any(run.train.warmup_rounds >= run.train.rounds for run in planned.runs):

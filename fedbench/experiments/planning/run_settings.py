@@ -71,6 +71,7 @@ class PlannedRun:
     server_bytes: int  # The algorithm holds this much on the server.
     frozen: tuple[str, ...]  # The names of the tensors that never change.
     is_plain: bool  # This is true if the algorithm is the same as FedAvg for this model.
+    trains_alone: bool
     validation: PlannedValidation | None = None
     scenario: RunScenario | None = None  # This is as much of the scenario as its clients meet.
     whole_scenario: RunScenario | None = None
@@ -96,11 +97,6 @@ class PlannedRun:
         return self.cell.algorithm
 
     @property
-    def trains_alone(self) -> bool:
-        """Whether the clients send nothing: no parameters, and nothing in their place."""
-        return self.record.sends_plain_weights and not self.record.parameters_sent
-
-    @property
     def result_key(self) -> str:
         """A key that is equal for runs that must give the same result."""
         if not (self.is_plain or self.record.settings.repeat):
@@ -112,10 +108,14 @@ class PlannedRun:
         return digest(settings)
 
     @property
+    def frozen_weights_seed(self) -> int | None:
+        """The seed that draws the frozen tensors, or None if they are pretrained."""
+        return self.record.training_seed if self.model.is_from_scratch else None
+
+    @property
     def frozen_weights_key(self) -> object:
         """A key that is equal for runs whose frozen tensors are equal."""
-        seed = self.record.training_seed if self.model.is_from_scratch else None
-        return id(self.model), seed
+        return id(self.model), self.frozen_weights_seed
 
     @property
     def backbone(self) -> str:
@@ -209,7 +209,7 @@ def plan_run(
     if scenario:
         settings.scenario = scenario_settings(cell.scenario, scenario)
     whole_scenario = scenario
-    if scenario and algorithm_plan.sends_plain_weights and not algorithm_plan.parameters_sent:
+    if scenario and algorithm_plan.trains_alone:
         # To lose their results would make training alone look worse than it is.
         scenario = scenario.without_server()
     drawn_by = training_seed(seed, cell.dataset.fold)
@@ -257,6 +257,7 @@ def plan_run(
         server_bytes=algorithm_plan.server_bytes + algorithm_plan.results_held * client_bytes,
         frozen=algorithm_plan.frozen,
         is_plain=algorithm_plan.is_plain,
+        trains_alone=algorithm_plan.trains_alone,
         validation=validation,
         scenario=scenario,
         whole_scenario=whole_scenario,

@@ -228,8 +228,9 @@ class TrialQueue:
         for study, trials_left in self._trials_left.items():
             if trials_left and len(study.crashed) < MAX_CRASHES:
                 studies.append(study)
-        studies.sort(key=lambda study: study.plan.run.backbone)
-        return sorted(studies, key=lambda study: -self._trials_left[study])
+        return sorted(
+            studies, key=lambda study: (-self._trials_left[study], study.plan.run.backbone)
+        )
 
     def _item(self, running: RunningTrial, run: PlannedRun) -> WorkItem:
         metric = running.study.plan.objective.metric
