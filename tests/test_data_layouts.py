@@ -218,6 +218,20 @@ def test_parquet_has_the_patients_of_the_paths_that_it_keeps(pattern):
     assert declined.group_train is None
 
 
+def test_patients_are_found_in_folders_of_several_depths():
+    roots = ["north"] * 8 + ["south/2020/scans"] * 8
+    parquet_from_files([f"{root}/P{at // 2}/{at}.png" for at, root in enumerate(roots)])
+    groups = read_dataset("parquet", path="scans.parquet").group_train.tolist()
+    assert groups == [f"P{at // 2}" for at in range(16)]
+
+
+def test_an_image_without_a_path_hides_no_other_images_patient():
+    parquet_from_files([*(f"case{at // 2}_{at}.png" for at in range(15)), None])
+    data = read_dataset("parquet", path="scans.parquet")
+    assert data.group_train.tolist()[:15] == [f"case{at // 2}" for at in range(15)]
+    assert any("No patient was found for 1 image." in note for note in data.notes)
+
+
 @pytest.mark.parametrize("paths", [["1.png", "2.png"], ["1.png", None], ["", "."], [None, None]])
 def test_parquet_whose_paths_name_no_patient_has_no_groups(paths):
     parquet_from_files(paths * 4)

@@ -121,7 +121,14 @@ def _id_in(match: re.Match[str] | None) -> str:
 
 
 def _names_at(level: Level, folders: Sequence[list[str]]) -> list[str]:
-    return [names[level.depth] if level.depth < len(names) else "" for names in folders]
+    patients = []
+    for names in folders:
+        if level.depth < len(names):
+            patients.append(names[level.depth])
+        else:  # Another hospital may keep its patients' folders less deep.
+            ids = [name for name in names if PATIENT_FOLDER.fullmatch(letters_key(name))]
+            patients.append(ids[0] if ids else "")
+    return patients
 
 
 def _level_of_patients(levels: Sequence[Level]) -> Level | None:

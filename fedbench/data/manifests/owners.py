@@ -79,7 +79,7 @@ def _with_patients_in_paths(
     if not any(row.path for row in rows):
         return data
     # A class has one folder at each hospital, so each client's folders are counted apart.
-    labels = [(row.labels, row.client) for row in rows]
+    labels = [(row.labels, row.client) if row.path else None for row in rows]
     paths = _unexplained_paths(rows + splits.validation, reader.label_cells)
     patients, is_guess = read_patients(paths, [*labels, *[None] * len(splits.validation)])
     if not are_groups(patients) and data.task.is_dense:
@@ -92,10 +92,12 @@ def _with_patients_in_paths(
         return data
     if is_guess:
         raise _question_about_folders(names, reader.template_giving(names, tables))
+    found = f"{count(len(names), 'group')}, such as {names[0]!r}"
+    if unnamed := patients.count(""):
+        found += f". No patient was found for {count(unnamed, 'image')}"
     return data._with_groups(patients).with_notes(
-        "Patients were read from the paths, and the images of each stay together: "
-        f"{count(len(names), 'group')}, such as {names[0]!r}. If that is wrong, set "
-        "columns: {group: null}, or name a column."
+        f"Patients were read from the paths, and the images of each stay together: {found}. "
+        "If that is wrong, set columns: {group: null}, or name a column."
     )
 
 
