@@ -27,7 +27,7 @@ class GeometricMedian(fedbench.Algorithm):
     """
 
     # It is not tuned. With few iterations the result is nearly the mean, which honest clients'
-    # validation scores may prefer, but which resists no attack.
+    # validation scores may prefer, but which resists attacks less.
     iterations: Annotated[int, Field(ge=1)] = 100
     eps: Annotated[float, Field(gt=0)] = 1e-5
 

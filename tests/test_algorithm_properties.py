@@ -164,6 +164,14 @@ def test_a_composition_is_tuned_over_its_parts_ranges(spec):
     assert list(fedbench.sweep(tuned, "final", workers=0).runs.status) == ["done"]
 
 
+def test_tuning_makes_no_robust_rule_weaker_than_its_default(spec):
+    data = [{"name": "digits", "partition": {"name": "iid", "clients": 5}, "limit": 100}]
+    rules = spec(datasets=data, algorithms=["geometric-median", "trimmed-mean"])
+    trials = fedbench.tune(rules, 4, "out", workers=0).trials
+    assert {name for name in trials if name.startswith("algorithm.")} == {"algorithm.trim"}
+    assert trials["algorithm.trim"].min() == 0.2
+
+
 @pytest.mark.slow
 def test_the_states_of_many_clients_are_on_disk_and_change_no_bit(sweep, monkeypatch):
     data = [{"name": "digits", "partition": {"name": "iid", "clients": 130}, "test_limit": 20}]

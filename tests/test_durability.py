@@ -19,6 +19,8 @@ from part_oracles import ENTRIES, NEEDS_LORA, with_lora
 import fedbench
 from fedbench.engine.federation import Federation
 from fedbench.store import checkpoint
+from fedbench.store.folders import RunFolder
+from fedbench.store.records import RunState
 
 ALGORITHMS = ["fedavg", "fedprox", "share", "yogi", "fedbn", "central", "control-variates"]
 STATEFUL = EVERYTHING_RANDOM | {"algorithms": ["fedbn"]}
@@ -239,3 +241,16 @@ def test_a_cell_never_mixes_old_inputs_with_new(sweep, start, key):
     cells = pd.read_csv("out/leaderboard.csv", dtype={"settings_id": str}).set_index("settings_id")
     assert new.run_id[0] not in set(old.run_id)
     assert cells.seeds[new.settings_id[0]] == 1
+
+
+def test_restored_tensors_are_aligned_as_new_ones_are():
+    """Some CPUs add in another order if they are not, and a resumed run then has other bits."""
+    folder = RunFolder(Path("run"))
+    folder.path.mkdir()
+    store = checkpoint.Checkpoint(folder, clients=1)
+    state = store.resume(RunState())
+    state.rounds_done = 1
+    store.commit({name: torch.ones(3) for name in "abc"}, state)
+    reopened = checkpoint.Checkpoint(folder, clients=1)
+    reopened.resume(state)
+    assert [tensor.data_ptr() % 64 for tensor in reopened.server_state().values()] == [0, 0, 0]
