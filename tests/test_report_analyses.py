@@ -145,6 +145,19 @@ def test_variation_and_means_use_the_whole_part_of_the_table():
     ]
 
 
+def test_an_algorithm_that_repeats_another_counts_once(leaderboard):
+    for name, level in (("low", 0.3), ("high", 0.7)):
+        seeds(name, [level - 0.01, level + 0.01], algorithm="a")
+        seeds(name, [level + 0.19, level + 0.21], algorithm="b")
+        seeds(name, [level - 0.01, level + 0.01], algorithm="copy")
+    # The effects are 20, 10 and 1 points, so their squares add up to 501.
+    assert [row[1] for row in rows("variation")] == ["79.8%", "20.0%", "0.0%", "0.2%"]
+    assert [row[1][:5] for row in rows("architectures")] == ["80.00", "40.00"]
+    assert len(rows("algorithms")) == 3
+    assert "the same scores: copy." in leaderboard("markdown", "--table", "variation")
+    assert "the architecture, with 80% of the variation" in leaderboard("markdown")
+
+
 @pytest.mark.parametrize(("bytes_up", "algorithms", "sizes"), [(0, 2, "1000"), (64, 3, "0, 1000")])
 def test_training_alone_is_not_in_the_means_or_the_variation(
     leaderboard, bytes_up, algorithms, sizes

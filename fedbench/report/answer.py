@@ -441,6 +441,7 @@ def _what_matters(board: Leaderboard) -> Iterator[Conclusion]:
     factorial = complete_factorial(board.methods.cells)
     if not (factorial and factorial.shares and board.ranking.best):
         return
+    factorial = factorial.without_repeats()
     ranges = {}
     for kind in ENTRY_KINDS:
         spread = float(np.ptp(factorial.seed_means(kind).mean(1)))

@@ -4,7 +4,7 @@ Means over a row or a column are fair only in such a part, and so are the shares
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ class Factorial:
     seeds: list[int]  # With folds, these are the folds.
     left_out: list[CellResult]  # Their row or column has a gap.
     alone: list[CellResult]  # These are left out because their clients train alone.
+    repeats: list[CellResult] = field(default_factory=list)  # One cell of each dropped column.
 
     @cached_property
     def scores(self) -> Floats:
@@ -44,6 +45,24 @@ class Factorial:
             rows.append([[cell.measured_scores[seed] for seed in self.seeds] for cell in row])
         measured = np.array(rows)
         return variation(measured) if np.ptp(measured) else {}
+
+    def without_repeats(self) -> "Factorial":
+        """Drop each algorithm that has all the scores of an earlier one, unless one would be left.
+
+        Without BatchNorm, FedBN is FedAvg. To count it twice would make algorithms seem alike.
+        """
+        kept: list[int] = []
+        repeats = []
+        for column, cell in enumerate(self.cells[0]):
+            scores = self.scores[:, column]
+            if any(np.array_equal(scores, self.scores[:, earlier]) for earlier in kept):
+                repeats.append(cell)
+            else:
+                kept.append(column)
+        if len(kept) < 2:
+            return self
+        cells = [[row[column] for column in kept] for row in self.cells]
+        return replace(self, cells=cells, repeats=repeats)
 
     def groups(self, kind: str) -> list[list[CellResult]]:
         """Return the cells of each architecture, or of each algorithm."""

@@ -26,6 +26,8 @@ def means(board: Leaderboard, kind: str) -> Iterator[Table]:
     factorial = complete_factorial(board.methods.cells)
     if not (factorial and len(factorial.seeds) > 1 and board.ranking.is_tested):
         return
+    if kind == "architecture":
+        factorial = factorial.without_repeats()
     metric = board.metric
     groups = factorial.groups(kind)
     seed_means = factorial.seed_means(kind)
@@ -67,6 +69,7 @@ def sources_of_variation(board: Leaderboard) -> Iterator[Table]:
     factorial = complete_factorial(board.methods.cells)
     if not (factorial and factorial.shares):
         return
+    factorial = factorial.without_repeats()
     has_seeds = len(factorial.seeds) > 1
     by_chance = {}
     if has_seeds:
@@ -102,6 +105,9 @@ def _left_out_notes(board: Leaderboard, factorial: Factorial) -> list[str]:
     if factorial.alone:
         names = board.names.listed(factorial.alone)
         notes.append(f"Left out, because the clients train alone: {names}.")
+    if factorial.repeats:
+        names = listed([board.names.of("algorithm", cell) for cell in factorial.repeats])
+        notes.append(f"Left out, because another algorithm has the same scores: {names}.")
     seeds = len(factorial.seeds)
     if any(len(cell.scores) > seeds for row in factorial.cells for cell in row):
         notes.append(f"Only the {count(seeds, 'seed')} that all have are counted.")
