@@ -21,6 +21,7 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import stats
 from torch.nn import functional as F
 
 import fedbench
@@ -226,6 +227,16 @@ def test_a_model_that_finds_nothing_scores_0_however_many_masks_are_empty(study)
     assert "8 test images of 22 x 18 pixels" in Path("out/leaderboard.md").read_text()
     is_empty = ~np.isin(MASKS[TRAIN_SIZE:], [1, 2]).any((1, 2))
     assert list(results.predictions(results.runs.run_id[0]).dice.isna()) == list(is_empty)
+
+
+def test_the_interval_of_an_overlap_is_the_plain_one_however_few_the_test_images(study, cli):
+    runs = sweep(study({"rounds": 1}, seeds=[0, 1, 2])).runs
+    for metric in ("dice", "iou:disc"):
+        scores = 100 * runs[metric]
+        assert scores.std() < 100 / 8 / 2  # A count of 8 images would get this deviation.
+        margin = stats.t.ppf(0.975, 2) * scores.sem()
+        table = cli("leaderboard", "out", "--table=ranking", f"--metric={metric}").stdout
+        assert f"{scores.mean():.2f} ± {margin:.2f}" in table
 
 
 @pytest.mark.parametrize("split", ["test", "val"])

@@ -75,6 +75,12 @@ class Metric(BaseModel, frozen=True):
         return not (self.is_of_classification or self.logged or self.name.startswith(OWN_DATA))
 
     @property
+    def is_overlap(self) -> bool:
+        """Whether it is a Dice or an IoU of masks, which counts pixels and not images."""
+        metric = self.of_each_client or self
+        return metric.is_of_task and metric.name.partition(":")[0] in OVERLAPS
+
+    @property
     def is_share_right(self) -> bool:
         """Whether it is a fraction whose best value is 1."""
         return self.is_percent and self.higher_is_better

@@ -229,6 +229,8 @@ class CellResult:
         present_sizes = [size for size in record.test_sizes if size]
         if not (self.metric.is_percent and present_sizes):
             return 0.0
+        if self.metric.is_overlap:  # Its step is a pixel, so seeds are not equal by chance.
+            return 0.0
         metric = self.metric.for_classes(record.classes)
         class_sizes = dict(zip(record.classes, record.test_sizes, strict=False))
         if metric.name.startswith("sensitivity:") and metric.class_name in class_sizes:
