@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedbench.statistics.estimates import collapses
-from fedbench.statistics.verdicts import judgements
+from fedbench.statistics.pair_tests import pair_tests, score_matrix
+from fedbench.statistics.verdicts import TableVerdicts, judgements
 
 
 @pytest.fixture
@@ -133,6 +134,16 @@ def test_seeds_are_paired_by_number():
 def test_identical_entries_tie():
     duplicate = judgements([{0: 0.5, 1: 0.6}] * 2)[1]
     assert (duplicate.verdict, duplicate.p, duplicate.more_seeds) == ("undecided", 1, math.inf)
+
+
+@pytest.mark.parametrize("holds", [True, False])
+def test_more_seeds_are_asked_for_only_if_the_gap_holds_on_other_test_images(holds):
+    entries = [{0: 0.71, 1: 0.72, 2: 0.70}, dict.fromkeys(range(3), 0.7)]
+    both = np.ones(2, bool)
+    tests = pair_tests(score_matrix(entries), 0, both, 2)
+    table = TableVerdicts(entries, 0, tests, lambda: np.array([[False, holds], [False, False]]))
+    close, _ = table.judge(1, 0, both)
+    assert (close.verdict, math.isfinite(close.more_seeds)) == ("undecided", holds)
 
 
 def test_the_seeds_that_are_asked_for_mostly_settle_it():

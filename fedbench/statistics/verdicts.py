@@ -108,6 +108,8 @@ class TableVerdicts:
             return Judgement("no claim", gap), None
         if ahead_on_seeds:
             return Judgement("undecided", gap, from_best.p, doubt="test sample"), None
+        if not self._survives(best, entry):  # More seeds would leave it undecided.
+            return Judgement("undecided", gap, from_best.p, doubt=from_best.doubt), None
         noise = math.sqrt(self.tests.variances[entry] + self.tests.variances[best])
         more_seeds = _more_seeds(gap, noise, self.tests.comparisons)
         if not math.isnan(more_seeds):
