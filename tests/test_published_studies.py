@@ -41,6 +41,7 @@ PUBLISHED = {
     "niid-bench": "spec.yaml",
     "pacs": "tuned.yaml",
     "pacs-scenarios": "tuned.yaml",
+    "retina-vessels": "tuned.yaml",
 }
 # Only a part of this study is trained. These are the `--set` values that choose the part.
 PARTS = {
@@ -52,6 +53,7 @@ COSTLY_TO_PLAN = {
     "cifar10-pretrained": 90,
     "pacs": 220,
     "pacs-scenarios": 48,
+    "retina-vessels": 15,
 }
 WITHOUT_CLAIMS = {"heart-disease-flamby", "niid-bench"}
 KEPT_IN_GIT = re.compile(
@@ -396,6 +398,14 @@ def test_the_heart_disease_page_has_the_gains_of_the_records(cli, metric):
             rows.setdefault(hospital, [hospital, patients, ill, alone]).append(gain)
     page = text(study / "README.md").splitlines()
     assert [f"| {' | '.join(row)} |" in page for row in rows.values()] == [True] * 4
+
+
+def test_the_retinas_page_has_the_gains_of_the_records(cli):
+    study = STUDIES / "retina-vessels"
+    options = ["--table=joining", "--only=FedAvg", "--format=markdown"]
+    table = cli("leaderboard", str(study / "site"), *options).stdout.replace("\\_", "_")
+    rows = re.findall(r"^(\| .* \|)[^|]*\| undecided \|$", table, re.MULTILINE)
+    assert [row in text(study / "README.md").splitlines() for row in rows] == [True] * 2
 
 
 def test_the_retinas_table_keeps_each_childs_eyes_in_one_split():
