@@ -91,11 +91,10 @@ tuned:
     train: {lr: 1.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: Geometric median, scenario: equal}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 857244a8b5058016
+    basis: 3ff593ad62a61026
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 3.0}
-    algorithm: {iterations: 1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedAvg, scenario: equal}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 94b56217e2dc079d
@@ -116,11 +115,10 @@ tuned:
     train: {lr: 3.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: Geometric median, scenario: equal}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 42ffaee3f57fb501
+    basis: 0804e550a8b9b17c
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
-    train: {lr: 3.0}
-    algorithm: {iterations: 1}
+    replaces: {train.lr: 0.1}
+    train: {lr: 1.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: FedAvg, scenario: equal}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 47b674e59b2dac0b
@@ -141,11 +139,10 @@ tuned:
     train: {lr: 0.1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: Geometric median, scenario: equal}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 8f1fd7257f11d514
+    basis: 9dcb3d9151600e55
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 0.1}
-    algorithm: {iterations: 100}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: FedAvg, scenario: stragglers}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 3f02237f867051cc
@@ -166,11 +163,10 @@ tuned:
     train: {lr: 1.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: Geometric median, scenario: stragglers}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 47586e993778a437
+    basis: 051119d46da10ed0
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 3.0}
-    algorithm: {iterations: 1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedAvg, scenario: stragglers}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: e8bf8b5624d29354
@@ -191,11 +187,10 @@ tuned:
     train: {lr: 3.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: Geometric median, scenario: stragglers}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 182be2d5d584c80e
+    basis: fc7d6ec1101d9dc4
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
-    train: {lr: 3.0}
-    algorithm: {iterations: 1}
+    replaces: {train.lr: 0.1}
+    train: {lr: 1.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: FedAvg, scenario: stragglers}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 789ecb8d2a836265
@@ -216,11 +211,10 @@ tuned:
     train: {lr: 1.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: Geometric median, scenario: stragglers}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 5ad73206a01de11c
+    basis: 793ade4a59502eab
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 0.1}
-    algorithm: {iterations: 100}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: FedAvg, scenario: flipped labels}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 7291462373b02c1a
@@ -241,11 +235,10 @@ tuned:
     train: {lr: 3.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: Geometric median, scenario: flipped labels}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: a2c21624565bd344
+    basis: 91fc23838bfc5fd1
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 3.0}
-    algorithm: {iterations: 1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedAvg, scenario: flipped labels}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 5fbd976e5e69052f
@@ -266,11 +259,10 @@ tuned:
     train: {lr: 3.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: Geometric median, scenario: flipped labels}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: eb997fa048e7203f
+    basis: 1bf19b84a9f18a76
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 3.0}
-    algorithm: {iterations: 1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: FedAvg, scenario: flipped labels}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: c23acb080a721038
@@ -291,11 +283,10 @@ tuned:
     train: {lr: 0.1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: Geometric median, scenario: flipped labels}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: b16a21a82d3cab11
+    basis: 91c83d8a16af89c9
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 0.1}
-    algorithm: {iterations: 100}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: FedAvg, scenario: flipped updates}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 9096ff9839714048
@@ -316,11 +307,10 @@ tuned:
     train: {lr: 3.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ResNet-18, pretrained a1_in1k', algorithm: Geometric median, scenario: flipped updates}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 547b3581126a5ef2
+    basis: 2df71a0ff90f17bd
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 3.0}
-    algorithm: {iterations: 1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: FedAvg, scenario: flipped updates}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: 1c83dc4920e8eb5b
@@ -341,11 +331,10 @@ tuned:
     train: {lr: 3.0}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'ConvNeXt-T, pretrained fb_in1k', algorithm: Geometric median, scenario: flipped updates}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: 2f99bf26ba107295
+    basis: 931a356c9ff73461
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 3.0}
-    algorithm: {iterations: 1}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: FedAvg, scenario: flipped updates}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
     basis: de7222a25ce6c089
@@ -366,8 +355,7 @@ tuned:
     train: {lr: 0.03}
   - cell: {dataset: PACS, partition: 20 clients, architecture: 'DINOv2-S, pretrained facebook/dinov2-small', algorithm: Geometric median, scenario: flipped updates}
     budget: {trials: 5, rounds: 20, terms: 'lr 0.03 or 0.1 or 0.3 or 1.0 or 3.0, weight_decay fixed'}
-    basis: abfd59ed3fad911a
+    basis: e88edf7747a4c807
     test_images: e0697108fe64f3ab
-    replaces: {train.lr: 0.1, algorithm.iterations: 100}
+    replaces: {train.lr: 0.1}
     train: {lr: 0.1}
-    algorithm: {iterations: 100}
