@@ -143,7 +143,7 @@ tuned:
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: ResNet, algorithm: Yogi}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: 1f4132f2397416d1
-    train: {lr: 0.002}
+    train: {lr: 0.00525}
     algorithm: {server_lr: 0.0715, tau: 0.0243}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: ResNet, algorithm: FedBN}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
@@ -165,8 +165,8 @@ tuned:
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: ViT, algorithm: Yogi}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: f948d99abb51ae55
-    train: {lr: 0.00525}
-    algorithm: {server_lr: 0.01, tau: 0.004}
+    train: {lr: 0.0184}
+    algorithm: {server_lr: 0.00442, tau: 0.0146}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: ViT, algorithm: FedBN}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: f9f9f363964f8f7d
@@ -187,8 +187,8 @@ tuned:
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: Swin, algorithm: Yogi}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: a03070824be462b5
-    train: {lr: 0.002}
-    algorithm: {server_lr: 0.0162, tau: 0.00154}
+    train: {lr: 0.0184}
+    algorithm: {server_lr: 0.00442, tau: 0.0146}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: Swin, algorithm: FedBN}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: 1a2042ab9a0e74f0
@@ -209,8 +209,8 @@ tuned:
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: ConvNeXt, algorithm: Yogi}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: a9957753e45f19b1
-    train: {lr: 0.002}
-    algorithm: {server_lr: 0.01, tau: 0.004}
+    train: {lr: 0.00525}
+    algorithm: {server_lr: 0.0715, tau: 0.0243}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: ConvNeXt, algorithm: FedBN}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: ba279f03592c6080
@@ -231,8 +231,8 @@ tuned:
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: FedConv, algorithm: Yogi}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: 5ed329ad23b1603f
-    train: {lr: 0.002}
-    algorithm: {server_lr: 0.01, tau: 0.004}
+    train: {lr: 0.00366}
+    algorithm: {server_lr: 0.00493, tau: 0.0143}
   - cell: {dataset: CIFAR-10, partition: split-3, architecture: FedConv, algorithm: FedBN}
     budget: {trials: 6, rounds: 20, terms: 'lr 0.0002 to 0.02, weight_decay fixed'}
     basis: a3f59fcc79e0afb2
