@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import yaml
 from helpers import ROOT, contents, text
+from scipy import stats
 from stand_ins import png, write_files
 
 import fedbench
@@ -408,6 +409,13 @@ def test_the_retinas_page_has_the_gains_of_the_records(cli):
     assert [row in text(study / "README.md").splitlines() for row in rows] == [True] * 2
 
 
+def test_a_mean_that_only_the_seeds_decide_says_why_it_is_undecided(cli):
+    site = STUDIES / "retina-vessels/site"
+    table = cli("leaderboard", str(site), "--table=architectures", "--format=markdown").stdout
+    assert table.count("| undecided | may not hold on other patients |") == 4
+    assert "more seeds" not in table
+
+
 def test_the_retinas_table_keeps_each_childs_eyes_in_one_split():
     script = runpy.run_path(str(STUDIES / "retina-vessels/prepare.py"))
     with pytest.raises(SystemExit, match=r"01_test\.tif is missing"):
@@ -442,7 +450,10 @@ def test_the_readme_and_the_pacs_page_have_fedavgs_means_of_the_records():
             accuracy = 100 * state["curve"]["accuracy"][-1]
             by_dataset.setdefault(record["labels"]["dataset"], []).append(accuracy)
     for backbone in ("ResNet-50", "ViT-S", "Swin-T", "ConvNeXt-T", "DINOv2-S"):
-        own, *unseen = (np.mean(seeds) for _, seeds in sorted(scores[backbone].items()))
-        assert f"| {backbone} | {own:.1f} | {np.mean(unseen):.1f} |" in text(ROOT / "README.md")
-        columns = " | ".join(f"{score:.2f}" for score in (*unseen, np.mean(unseen)))
-        assert f"| {backbone} | {columns} |" in text(STUDIES / "pacs/README.md")
+        own, *unseen = (seeds for _, seeds in sorted(scores[backbone].items()))
+        headline = f"| {backbone} | {np.mean(own):.1f} | {np.mean(unseen):.1f} |"
+        assert headline in text(ROOT / "README.md")
+        margins = stats.t.ppf(0.975, 2) * stats.sem(unseen, axis=1)
+        columns = " | ".join(map("{:.2f} ± {:.2f}".format, np.mean(unseen, axis=1), margins))
+        row = f"| {backbone} | {columns} | {np.mean(unseen):.2f} |"
+        assert row in text(STUDIES / "pacs/README.md")

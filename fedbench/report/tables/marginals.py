@@ -49,16 +49,19 @@ def means(board: Leaderboard, kind: str) -> Iterator[Table]:
                 columns.p_cell(judgement.p),
                 TableCell(judgement.verdict),
                 more_seeds_cell(judgement.more_seeds, mean.n),
+                TableCell(columns.doubt_text(judgement.doubt, board)),
             ]
         )
         if board.shows_attack_success:
             success = max(member.attack_success for member in groups[index])
             rows[-1].append(TableCell(ATTACK_SUCCESS.number(success), success))
     title = f"Each {kind}, as the mean over {count(len(groups[0]), OTHER_KIND[kind])}"
-    header = [kind, metric.heading, "behind the best", "corrected p", "verdict", "more seeds"]
+    header = [kind, metric.heading, "behind the best", "corrected p", "verdict"]
+    header += ["more seeds", "why"]
     if board.shows_attack_success:
         header.append(f"highest {ATTACK_SUCCESS.heading}")
-    yield Table(title, header, rows, [GAP_NOTE, *_left_out_notes(board, factorial)])
+    notes = [GAP_NOTE, *_left_out_notes(board, factorial)]
+    yield Table(title, header, rows, notes).without_empty_columns()
 
 
 def _mean_cell(mean: MeanEstimate, cell: CellResult) -> TableCell:
