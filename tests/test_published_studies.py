@@ -154,7 +154,8 @@ def test_the_tables_have_the_means_of_the_raw_records(name):
     sizes = {folds * count for count in seed_steps_of(seeds) or [len(seeds)]}
     assert set(map(len, scores.values())) <= sizes
     cells = table.algorithm if folds > 1 else table.settings_id
-    assert dict(zip(cells, table[metric], strict=True)) == pytest.approx(
+    means = table.score if metric == "dice" else table.accuracy
+    assert dict(zip(cells, means, strict=True)) == pytest.approx(
         {key: statistics.mean(each) for key, each in scores.items()}
     )
 
